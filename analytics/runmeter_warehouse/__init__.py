@@ -1,0 +1,1 @@
+"""ClickHouse: tables, views and every query."""

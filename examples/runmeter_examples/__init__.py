@@ -1,0 +1,1 @@
+"""Example jobs, which `runmeter up --demo` runs on generated data."""

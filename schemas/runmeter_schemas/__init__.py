@@ -1,0 +1,1 @@
+"""The event model, its wire formats and its limits."""

@@ -1,0 +1,1 @@
+"""Decode, fold and store events: the workers and the HTTP gateway."""
