@@ -1,0 +1,68 @@
+"""Messages as bytes: JSON, or Avro in single-object encoding."""
+
+import io
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from runmeter_schemas.events import Message
+from runmeter_schemas.limits import MAX_MESSAGE_BYTES
+
+Format = Literal["json", "avro"]
+
+AVRO_MARKER = b"\xc3\x01"
+AVRO_SCHEMA_PATH = Path(__file__).with_name("message.avsc")
+FRAMES_TYPE = "application/vnd.runmeter.frames"
+
+
+@cache
+def avro_prefix() -> bytes:
+    """The marker and schema fingerprint that start every Avro message."""
+    import avro.schema
+
+    return AVRO_MARKER + avro.schema.parse(AVRO_SCHEMA_PATH.read_text()).fingerprint()
+
+
+@cache
+def _avro_schema() -> Any:
+    import fastavro
+
+    return fastavro.parse_schema(msgspec.json.decode(AVRO_SCHEMA_PATH.read_bytes()))
+
+
+def encode(message: Message, format: Format = "json") -> bytes:
+    if format == "json":
+        return msgspec.json.encode(message)
+    import fastavro
+
+    body = io.BytesIO()
+    fastavro.schemaless_writer(body, _avro_schema(), msgspec.to_builtins(message))
+    return avro_prefix() + body.getvalue()
+
+
+def encode_within_limit(message: Message, format: Format = "json") -> Iterator[bytes]:
+    """Split a message until each piece fits. A lone event that is too large comes out as it is."""
+    payload = encode(message, format)
+    if len(payload) <= MAX_MESSAGE_BYTES or len(message.events) < 2:
+        yield payload
+        return
+    size = max(1, len(message.events) * MAX_MESSAGE_BYTES * 4 // (len(payload) * 5))
+    for start in range(0, len(message.events), size):
+        piece = Message(message.run, message.events[start : start + size], message.emitter)
+        yield from encode_within_limit(piece, format)
+
+
+def join_frames(payloads: Iterable[bytes]) -> bytes:
+    """Several messages in one HTTP body, each after its length in four big-endian bytes."""
+    return b"".join(len(payload).to_bytes(4) + payload for payload in payloads)
+
+
+def split_frames(body: bytes) -> Iterator[bytes]:
+    position = 0
+    while position < len(body):
+        start = position + 4
+        position = start + int.from_bytes(body[position:start])
+        yield body[start:position]
