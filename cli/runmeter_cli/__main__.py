@@ -1,0 +1,3 @@
+from runmeter_cli.main import main
+
+main(prog_name="runmeter")

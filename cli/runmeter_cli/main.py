@@ -1,0 +1,48 @@
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from runmeter.api import ServerError
+from runmeter.settings import SettingError
+from runmeter.transport import DeliveryError
+from runmeter_cli import commands
+
+
+class Commands(click.Group):
+    """Loads only the command that is asked for, and reports expected failures in one line."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(self._modules())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if not (module := self._modules().get(cmd_name)):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ServerError as error:
+            hint = "" if error.status else ". Start it with `runmeter up`, or set RUNMETER_URL."
+            raise click.ClickException(f"{error}{hint}") from error
+        except (SettingError, DeliveryError) as error:
+            raise click.ClickException(str(error)) from error
+        except ModuleNotFoundError as error:
+            raise click.ClickException(
+                f"{error}. This command needs the `server` extra: in a checkout, pip install '.[server]'"
+            ) from error
+
+    @staticmethod
+    def _modules() -> dict[str, str]:
+        names = (module.name for module in pkgutil.iter_modules(commands.__path__))
+        return {name.rstrip("_").replace("_", "-"): name for name in names}
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="runmeter")
+def main() -> None:
+    """One record of every job run: what ran, what failed and why, and how many rows flowed."""

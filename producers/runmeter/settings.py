@@ -1,0 +1,127 @@
+"""Settings from the environment, else from the nearest `.env` file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from runmeter_schemas.codec import Format
+
+Scope = Literal["send", "read", "admin"]
+
+PREFIX = "RUNMETER_"
+DEFAULT_PORT = 8470
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+
+
+class SettingError(ValueError):
+    """A setting cannot be used; the message names it and says what is allowed."""
+
+
+class Settings:
+    """The RUNMETER_* variables, by name without that prefix. An empty value counts as unset."""
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        self.values = dict(values)
+
+    @classmethod
+    def load(cls) -> "Settings":
+        variables = {**_dotenv(), **os.environ}
+        return cls(
+            {
+                name[len(PREFIX) :]: value
+                for name, value in variables.items()
+                if name.startswith(PREFIX) and value
+            }
+        )
+
+    def get(self, name: str) -> str | None:
+        return self.values.get(name)
+
+    def override(self, **values: str) -> "Settings":
+        return Settings({name: value for name, value in {**self.values, **values}.items() if value})
+
+    @property
+    def home(self) -> Path:
+        if home := self.get("HOME"):
+            return Path(home).expanduser().absolute()
+        import platformdirs
+
+        return platformdirs.user_data_path("runmeter", appauthor=False)
+
+    @property
+    def url(self) -> str:
+        url = (self.get("URL") or DEFAULT_URL).rstrip("/")
+        try:
+            parts = urlsplit(url)
+            if (
+                parts.scheme in ("http", "https")
+                and parts.hostname
+                and parts.port != 0
+                and not parts.username
+            ):
+                return url
+        except ValueError:
+            pass
+        raise SettingError(f"RUNMETER_URL must look like {DEFAULT_URL}, with no user name or password")
+
+    @property
+    def format(self) -> Format:
+        name = (self.get("FORMAT") or "json").lower()
+        if name not in ("json", "avro"):
+            raise SettingError(f"RUNMETER_FORMAT must be json or avro, not {name!r}")
+        return "avro" if name == "avro" else "json"
+
+    @property
+    def kafka(self) -> dict[str, str] | None:
+        """librdkafka's settings: RUNMETER_KAFKA_SASL_USERNAME gives `sasl.username`, and so on."""
+        if not (servers := self.get("KAFKA")):
+            return None
+        passed = {
+            name.removeprefix("KAFKA_").lower().replace("_", "."): value
+            for name, value in self.values.items()
+            if name.startswith("KAFKA_")
+        }
+        return {"bootstrap.servers": servers, **passed}
+
+    @property
+    def destination(self) -> str:
+        """Where events go, spelled one way. A spool belongs to one destination."""
+        if servers := self.get("KAFKA"):
+            return "kafka://" + ",".join(sorted(_one_loopback(name.strip()) for name in servers.split(",")))
+        return _one_loopback(self.url)
+
+    def token_file(self, scope: Scope) -> Path:
+        """One token a line. The server accepts them all; clients use the first."""
+        return self.home / "tokens" / scope
+
+    @property
+    def served_url_file(self) -> Path:
+        """Names the server that the stored tokens belong to."""
+        return self.home / "tokens" / "url"
+
+    def token(self, scope: Scope) -> str | None:
+        if token := self.get("TOKEN"):
+            return token.strip()
+        try:
+            if _one_loopback(self.served_url_file.read_text().strip()) == _one_loopback(self.url):
+                return self.token_file(scope).read_text().split()[0]
+        except (OSError, IndexError):
+            pass
+        return None
+
+
+def _one_loopback(address: str) -> str:
+    return address.replace("localhost:", "127.0.0.1:")
+
+
+def _dotenv() -> dict[str, str | None]:
+    folder = Path.cwd()
+    for path in (candidate / ".env" for candidate in (folder, *folder.parents)):
+        # Another user's file further up, in /tmp say, must not redirect this user's events.
+        if path.is_file() and (path.parent == folder or path.stat().st_uid == folder.stat().st_uid):
+            import dotenv
+
+            return dotenv.dotenv_values(path, encoding="utf-8-sig")
+    return {}
