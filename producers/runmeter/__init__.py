@@ -1,1 +1,106 @@
-"""Record what a job does."""
+"""Record what a job does: its runs, steps, log lines, row counts and changed records."""
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
+
+from runmeter import delivery, lifetime
+from runmeter.channels import Channel, find_channel, last_line_number
+from runmeter.context import current
+from runmeter.failures import Die
+from runmeter.meters import Bands, Meter
+from runmeter.propagation import bind, variables
+from runmeter.runs import Run, RunOptions
+from runmeter.steps import Step
+
+if TYPE_CHECKING:
+    from runmeter.bridge import LogHandler, capture_logging, mirror_to_logging
+
+__all__ = [
+    "Channel",
+    "Die",
+    "LogHandler",
+    "Meter",
+    "Run",
+    "Step",
+    "bind",
+    "capture_logging",
+    "channel",
+    "current",
+    "find_channel",
+    "flush",
+    "last_line_number",
+    "log",
+    "meter",
+    "mirror_to_logging",
+    "run",
+    "start",
+    "step",
+    "summary",
+    "variables",
+]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LOADED_ON_USE = {"LogHandler": "bridge", "capture_logging": "bridge", "mirror_to_logging": "bridge"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module 'runmeter' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"runmeter.{_LOADED_ON_USE[name]}"), name)
+
+
+@overload
+def run(job: str, **options: Unpack[RunOptions]) -> Run: ...
+@overload
+def run(job: F) -> F: ...
+def run(job: str | F, **options: Unpack[RunOptions]) -> Run | F:
+    """A run of a job, for `with` or as a decorator. An exception marks it failed and propagates."""
+    return Run(job.__name__)(job) if callable(job) else Run(job, **options)
+
+
+def start(job: str, **options: Unpack[RunOptions]) -> Run:
+    """Start a run that lasts until `success`, `failure` or the end of the process."""
+    return Run(job, **options).start()
+
+
+@overload
+def step(name: str) -> Step: ...
+@overload
+def step(name: F) -> F: ...
+def step(name: str | F) -> Step | F:
+    """A step of whichever run or step is current when it begins, for `with` or as a decorator."""
+    return Step(name.__name__)(name) if callable(name) else Step(name)
+
+
+def meter(label: str, reference: str | int | Meter | None = None, bands: Bands | None = None) -> Meter:
+    """A meter of the current step."""
+    return current().meter(label, reference, bands)
+
+
+def channel(name: str) -> Channel:
+    """A named log channel of the current step."""
+    return current().channel(name)
+
+
+def summary(result: object = None, /, **objects: object) -> None:
+    """Record what the current step changed."""
+    current().summary(result, **objects)
+
+
+def flush(timeout: float = 10) -> bool:
+    """Wait until all that is recorded so far is acknowledged. False if it is not, in time or at all."""
+    lifetime.publish_meters()
+    return delivery.drain(timeout)
+
+
+class _CurrentLog:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(current().log, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(current().log, name, value)
+
+
+log = cast(Channel, _CurrentLog())  # the channel of whichever step is current at each call

@@ -1,0 +1,172 @@
+"""Follows the life of the process: heartbeats while it runs, forks, and each way that it can end."""
+
+import atexit
+import builtins
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from runmeter import delivery, emitter, steps
+from runmeter.channels import in_use
+from runmeter.notices import contained
+from runmeter_schemas.events import Event
+
+if TYPE_CHECKING:
+    from runmeter.runs import Run
+
+HEARTBEAT_S = 15
+PUBLISH_METERS_S = 1
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _Process:
+    has_run = False
+    pulsing = False
+    finished = False
+    exit: SystemExit | None = None
+    earlier_error: BaseException | None = None
+
+
+_process = _Process()
+
+
+def watch(run: "Run") -> None:
+    keep_pulse()
+    # The first process of a container ignores these signals unless it handles them, so they end nothing.
+    if os.getpid() != 1:
+        _replace_handlers(signal.SIG_DFL, _stop)
+    if not run._in_block:
+        _process.earlier_error, _process.exit = getattr(sys, "last_value", None), None
+        _note_exits()
+
+
+def keep_pulse() -> None:
+    if not _process.has_run and (util := sys.modules.get("multiprocessing.util")):
+        util.Finalize(None, _finish_worker, exitpriority=-100)  # its workers skip atexit
+    _process.has_run = True
+    if not _process.pulsing:
+        _process.pulsing = True
+        threading.Thread(target=_pulse, name="runmeter-pulse", daemon=True).start()
+
+
+def unwatch() -> None:
+    if not any(step.emitter.spool for step in _open_steps()):
+        _replace_handlers(_stop, signal.SIG_DFL)
+
+
+def publish_meters() -> None:
+    for step in _open_steps():
+        step.publish_meters()
+
+
+def _open_steps() -> list[steps.Step]:
+    return list(in_use.values())
+
+
+def _pulse() -> None:
+    beat_at = time.monotonic()
+    while True:
+        time.sleep(PUBLISH_METERS_S)
+        with contained("publish meters"):
+            publish_meters()
+            if time.monotonic() - beat_at >= HEARTBEAT_S - 2 * PUBLISH_METERS_S:
+                beat_at = time.monotonic()
+                for step in _open_steps():
+                    if step.run is step:
+                        step.emitter.emit(Event(0, emitter.now(), "heartbeat"))
+
+
+def _replace_handlers(old: Any, new: Any) -> None:
+    """A handler of the job's own is left alone."""
+    with suppress(ValueError):  # not the main thread
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is old:
+                signal.signal(number, new)
+
+
+def _stop(number: int, _frame: object) -> None:
+    """Record the signal, then die of it as the process would have."""
+    if signal.getsignal(number) is not _stop:  # the job's own handler has called the one it replaced
+        return
+    _replace_handlers(_stop, signal.SIG_DFL)
+    try:
+        for step in reversed(_open_steps()):
+            step.end("stopped", signal.Signals(number).name, 128 + number)
+        delivery.drain_at_exit()
+    finally:
+        signal.raise_signal(number)
+
+
+class _NotingExit:
+    """`sys.exit` or `exit`, noting the code, which Python does not tell exit handlers."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self.original = original
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            self.original(*args, **kwargs)
+        except SystemExit as error:
+            if threading.current_thread() is threading.main_thread():
+                _process.exit = SystemExit(error.code)
+            raise
+
+
+def _note_exits() -> None:
+    for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
+        if hasattr(module, name) and not isinstance(getattr(module, name), _NotingExit):
+            setattr(module, name, _NotingExit(getattr(module, name)))
+
+
+def _finish_worker() -> None:
+    if sys.modules["multiprocessing"].parent_process():
+        finish(sys.exception())
+
+
+def finish(error: BaseException | None = None) -> None:
+    """End what is still open, and give the shippers their last moments."""
+    if _process.finished:
+        return
+    _process.finished = True
+    with contained("finish"), suppress(KeyboardInterrupt):
+        uncaught = getattr(sys, "last_value", None)
+        if error is None and uncaught is not _process.earlier_error and not hasattr(sys, "ps1"):
+            error = uncaught
+        if error is None and _process.exit and _process.exit.code:
+            error = _process.exit
+        for step in reversed(_open_steps()):
+            if error is None or (isinstance(error, SystemExit) and not error.code):
+                step.end("stopped", "the process ended without calling success() or failure()")
+            else:
+                step.end_with(error)
+        # A worker leaves its events to the process that started the run, which ships them as it ends.
+        if _process.has_run or not _is_worker():
+            delivery.drain_at_exit()
+
+
+def _is_worker() -> bool:
+    processes = sys.modules.get("multiprocessing.process")
+    return os.getpid() != _first_pid or bool(processes and processes.parent_process())
+
+
+def _after_fork() -> None:
+    global _process
+    _process = _Process()
+    delivery.resume_loading()
+    delivery.after_fork()
+    emitter.after_fork()
+    steps.after_fork()
+    _replace_handlers(_stop, signal.SIG_DFL)
+
+
+_first_pid = os.getpid()
+atexit.register(finish)  # registered early, so that it runs after the job's own handlers
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=delivery.pause_loading, after_in_parent=delivery.resume_loading, after_in_child=_after_fork
+    )

@@ -1,0 +1,128 @@
+"""Carries the current step into threads, pools and child processes.
+
+Python does this for asyncio tasks and forks only. For the rest, the four standard-library methods
+that start them are wrapped when the first run begins.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import msgspec
+
+from runmeter import context
+from runmeter.context import PARENT_VARIABLE, RUN_ID_VARIABLE, STARTED_IN
+from runmeter.notices import contained
+from runmeter_schemas.masking import mask
+
+if TYPE_CHECKING:
+    from runmeter.runs import Run
+    from runmeter.steps import Step
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_VARIABLES = (PARENT_VARIABLE, RUN_ID_VARIABLE)
+_POPEN_ENV_POSITION = 10
+_main_thread_runs: "list[Run]" = []
+
+
+def bind(function: F) -> F:
+    """The function, tied to the current step wherever it is called. It can be sent to a process pool."""
+    return cast(F, functools.partial(_call_within, context.current(), function))
+
+
+def _call_within(step: "Step", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = context.entered.set(step)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        context.entered.reset(token)
+
+
+def variables(step: "Step | None" = None) -> dict[str, str]:
+    """The environment variables that make a job started elsewhere a child of this step."""
+    if address := (step or context.current()).address():
+        token = msgspec.json.encode(msgspec.structs.replace(address, step=_valid(address.step)))
+        return {PARENT_VARIABLE: token.decode(), RUN_ID_VARIABLE: address.run_id}
+    return {}
+
+
+def _valid(text: str) -> str:
+    return mask(text.encode(errors="backslashreplace").decode())
+
+
+def follow(run: "Run") -> None:
+    install()
+    if threading.current_thread() is threading.main_thread():
+        _main_thread_runs.append(run)
+        export()
+
+
+def export() -> None:
+    """Name the main thread's run in the environment, for `os.system` and programs started from C."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    _main_thread_runs[:] = [run for run in _main_thread_runs if run.is_open]
+    if _main_thread_runs:
+        if not context.exported:
+            context.exported.update({name: os.environ.get(name) for name in _VARIABLES})
+        os.environ.update(variables(_main_thread_runs[-1]))
+        return
+    for name, value in context.exported.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    context.exported.clear()
+
+
+@functools.cache
+def install() -> None:
+    import subprocess
+    from concurrent.futures import ThreadPoolExecutor
+    from multiprocessing.process import BaseProcess
+
+    _before(threading.Thread, "start", _stamp_thread)
+    _before(BaseProcess, "start", _stamp_process)
+    _before(ThreadPoolExecutor, "submit", _bind_task)
+    _before(subprocess.Popen, "__init__", _extend_environment)
+
+
+def _before(owner: type, name: str, prepare: Callable[[Any, list[Any], dict[str, Any]], None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        positional = list(args)
+        with contained(f"pass the run on through {owner.__name__}"):
+            prepare(self, positional, kwargs)
+        return original(self, *positional, **kwargs)
+
+    setattr(owner, name, method)
+
+
+def _stamp_thread(thread: threading.Thread, _args: list[Any], _kwargs: dict[str, Any]) -> None:
+    if not thread.name.startswith("runmeter-"):
+        setattr(thread, STARTED_IN, context.current())
+
+
+def _stamp_process(process: object, _args: list[Any], _kwargs: dict[str, Any]) -> None:
+    setattr(process, STARTED_IN, variables().get(PARENT_VARIABLE))
+
+
+def _bind_task(pool: object, args: list[Any], _kwargs: dict[str, Any]) -> None:
+    if args and type(pool).__name__ != "InterpreterPoolExecutor":
+        args[0] = bind(args[0])
+
+
+def _extend_environment(_popen: object, args: list[Any], kwargs: dict[str, Any]) -> None:
+    given, present = kwargs.get("env"), os.environ.get(PARENT_VARIABLE)
+    # An environment that the caller built for itself, not from os.environ, is left as it is.
+    if len(args) > _POPEN_ENV_POSITION or (given is not None and given.get(PARENT_VARIABLE) != present):
+        return
+    wanted = variables()
+    if wanted.get(PARENT_VARIABLE) != present:
+        base = os.environ if given is None else given
+        kwargs["env"] = {name: value for name, value in base.items() if name not in _VARIABLES} | wanted

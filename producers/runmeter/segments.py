@@ -1,0 +1,99 @@
+"""The files of a spool.
+
+A segment, format 1, is lines of text. `#TAG MESSAGE` declares an emitter, as a JSON message with no
+events, and `TAG EVENT` is one of its events. Its writer holds a lock on it, which the system releases
+however that process ends. Once unlocked it never changes, and anyone may ship and then delete it.
+"""
+
+import io
+import os
+import sys
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from runmeter.settings import Settings
+
+SUFFIX = ".v1"
+DESTINATION_FILE = "destination"
+_BLOCK_BYTES = 4096
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _set_lock(file: io.FileIO, held: bool) -> None:
+        file.seek(2**30)  # past the data, which a lock here would make unreadable
+        try:
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+        finally:
+            file.seek(0)
+else:
+    import fcntl
+
+    def _set_lock(file: io.FileIO, held: bool) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+
+
+def folder_for(settings: Settings) -> Path:
+    """Each destination has its own folder, so that no change of setting can redirect events."""
+    destination = settings.destination
+    readable = "".join(letter if letter.isalnum() else "-" for letter in destination.replace("://", "-"))
+    return settings.home / "spool" / f"{readable[:60]}-{zlib.crc32(os.fsencode(destination)):08x}"
+
+
+def create(folder: Path, destination: str) -> tuple[Path, io.FileIO]:
+    if not (folder / DESTINATION_FILE).exists():
+        for private in (folder.parent.parent, folder.parent, folder):
+            private.mkdir(0o700, parents=True, exist_ok=True)
+        with io.FileIO(folder / DESTINATION_FILE, "w", opener=_open_private) as note:
+            note.write(os.fsencode(destination))
+    path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
+    file = io.FileIO(path, "x", opener=_open_private)
+    _set_lock(file, True)
+    return path, file
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def claim(path: Path) -> io.FileIO | None:
+    """Open and lock a segment, unless it is gone or another process is writing or shipping it."""
+    try:
+        status = path.stat()
+        if not status.st_size and time.time() - status.st_mtime < 60:
+            return None  # its writer may be just about to lock it
+        file = io.FileIO(path)
+    except FileNotFoundError:
+        return None
+    try:
+        _set_lock(file, True)
+    except OSError:
+        file.close()
+        return None
+    return file
+
+
+def release(file: io.FileIO) -> None:
+    # Closing alone would leave the lock with any fork that shares the descriptor.
+    with suppress(OSError, ValueError), file:
+        _set_lock(file, False)
+
+
+def listing(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob(f"*{SUFFIX}"))
+
+
+def disk_usage(folder: Path) -> int:
+    total = 0
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                total += max(entry.stat().st_size, _BLOCK_BYTES) if entry.name.endswith(SUFFIX) else 0
+    return total
+
+
+def count_events(content: bytes) -> int:
+    return max(0, content.count(b"\n") - content.count(b"\n#") - 1)
