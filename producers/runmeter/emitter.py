@@ -84,6 +84,6 @@ def _fitted(event: Event) -> Event:
     event.label = event.label and cut(event.label, MAX_NAME_BYTES)
     event.reference = event.reference and cut(event.reference, MAX_NAME_BYTES)
     event.message = event.message and cut(event.message, MAX_LINE_BYTES)
-    if event.data and len(event.data.encode()) > MAX_TEXT_BYTES:
+    if event.data and event.kind != "summary" and len(event.data.encode()) > MAX_TEXT_BYTES:
         event.data = to_json({"cut": cut(mask_json(event.data), MAX_LINE_BYTES - 16)})
     return event

@@ -15,6 +15,7 @@ import msgspec
 from runmeter import context
 from runmeter.context import PARENT_VARIABLE, RUN_ID_VARIABLE, STARTED_IN
 from runmeter.notices import contained
+from runmeter.values import valid_text
 from runmeter_schemas.masking import mask
 
 if TYPE_CHECKING:
@@ -44,13 +45,9 @@ def _call_within(step: "Step", function: Callable[..., Any], /, *args: Any, **kw
 def variables(step: "Step | None" = None) -> dict[str, str]:
     """The environment variables that make a job started elsewhere a child of this step."""
     if address := (step or context.current()).address():
-        token = msgspec.json.encode(msgspec.structs.replace(address, step=_valid(address.step)))
+        token = msgspec.json.encode(msgspec.structs.replace(address, step=mask(valid_text(address.step))))
         return {PARENT_VARIABLE: token.decode(), RUN_ID_VARIABLE: address.run_id}
     return {}
-
-
-def _valid(text: str) -> str:
-    return mask(text.encode(errors="backslashreplace").decode())
 
 
 def follow(run: "Run") -> None:

@@ -6,11 +6,11 @@ from runmeter.emitter import now
 from runmeter.failures import headline
 from runmeter.values import as_name, mask_json, records, to_json
 from runmeter_schemas.events import Event
+from runmeter_schemas.fitting import record_pieces
 from runmeter_schemas.limits import MAX_TEXT_BYTES
 from runmeter_schemas.masking import MASK, is_secret_name, may_hold_secret
 
 UNNAMED_OBJECT = "result"
-_PIECE_LENGTH = MAX_TEXT_BYTES // 4  # in characters, of up to four bytes each
 
 
 def events(step: str, result: object, objects: dict[str, object], parts: Iterator[int]) -> Iterator[Event]:
@@ -21,19 +21,15 @@ def events(step: str, result: object, objects: dict[str, object], parts: Iterato
         try:
             for record in records(MASK if isinstance(value, str) and is_secret_name(label) else value):
                 data = to_json(record)
-                if len(data) <= _PIECE_LENGTH:
+                if len(data) <= MAX_TEXT_BYTES:
                     yield Event(0, ts, "summary", step, label=label, data=data)
                 else:
-                    yield from _pieces(Event(0, ts, "summary", step, part=next(parts), label=label), data)
+                    yield from _pieces(ts, step, label, data, next(parts))
         except Exception as error:
             yield Event(0, ts, "log", step, "warning", f"summary {label} is incomplete: {headline(error)}")
 
 
-def _pieces(like: Event, data: str) -> Iterator[Event]:
-    data = mask_json(data) if may_hold_secret(data) else data
-    starts = range(0, len(data), _PIECE_LENGTH)
-    for start in starts:
-        piece = data[start : start + _PIECE_LENGTH]
-        yield Event(
-            0, like.ts, "summary", like.step, part=like.part, label=like.label, count=len(starts), data=piece
-        )
+def _pieces(ts: int, step: str, label: str, data: str, part: int) -> Iterator[Event]:
+    pieces = record_pieces(mask_json(data) if may_hold_secret(data) else data)
+    for piece in pieces:
+        yield Event(0, ts, "summary", step, part=part, label=label, count=len(pieces), data=piece)

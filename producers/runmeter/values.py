@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from runmeter_schemas.fitting import clip
 from runmeter_schemas.limits import MAX_NAME_BYTES, MAX_TEXT_BYTES
 from runmeter_schemas.masking import mask, mask_value
 
@@ -47,15 +48,14 @@ def interpolate(message: object, args: tuple[Any, ...]) -> str:
 
 
 def cut(text: str, limit: int) -> str:
-    """Valid Unicode of at most `limit` bytes. The middle goes, as tracebacks say most at their end."""
-    encoded = text.encode(errors="backslashreplace")
-    if len(encoded) > limit:  # masked first: half a secret would no longer be recognised
-        encoded = mask(encoded.decode()).encode()
-    if len(encoded) > limit:
-        half = (limit - 48) // 2
-        marker = f" [... {len(encoded) - 2 * half:,} bytes cut ...] ".encode()
-        encoded = encoded[:half] + marker + encoded[-half:]
-    return encoded.decode(errors="ignore")
+    """Valid Unicode of at most `limit` bytes."""
+    text = valid_text(text)
+    # Masked first, as half a secret would no longer be recognised.
+    return text if clip(text, limit) == text else clip(mask(text), limit)
+
+
+def valid_text(value: object) -> str:
+    return as_text(value).encode(errors="backslashreplace").decode()
 
 
 def to_json(value: object) -> str:
@@ -124,16 +124,12 @@ def _salvage(value: Any, parents: tuple[int, ...]) -> Any:
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         value = _rows(value)
         if isinstance(value, Mapping):
-            return {_valid(key): _salvage(item, parents) for key, item in value.items()}
+            return {valid_text(key): _salvage(item, parents) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
             return [_salvage(item, parents) for item in value]
         return msgspec.Raw(_encode(value))
     except Exception:
-        return _valid(value)
-
-
-def _valid(value: object) -> str:
-    return as_text(value).encode(errors="backslashreplace").decode()
+        return valid_text(value)
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
