@@ -1,9 +1,10 @@
 """The event model. `message.avsc` is the same model in Avro; docs/events.md describes every field."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+Long = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Kind = Literal[
     "run_start", "run_end", "step_start", "step_end", "meter", "log", "summary", "journal", "heartbeat"
 ]
@@ -31,36 +32,36 @@ class RunHeader(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     replay_of: str | None = None
     host: str | None = None
     user: str | None = None
-    pid: int | None = None
+    pid: Long | None = None
     version: str | None = None
     timezone: str | None = None  # the zone assumed for times that the tool wrote with no offset
-    heartbeat_s: int | None = None
+    heartbeat_s: Long | None = None
     details: str | None = None  # JSON object: the tool's other facts about the run
 
 
 class Event(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """One fact about a run, identified by (run id, emitter, seq)."""
 
-    seq: int
-    ts: int  # microseconds since 1970, UTC
+    seq: Long
+    ts: Long  # microseconds since 1970, UTC
     kind: Kind
     step: str = ""  # names from the outermost step inward, joined by "/"; empty for the run itself
     level: Level | None = None
     message: str | None = None
-    part: int = 0  # which execution of a step, counter of a meter, split record or journal entry
+    part: Long = 0  # which execution of a step, counter of a meter, split record or journal entry
     status: Outcome | None = None
-    duration_us: int | None = None
+    duration_us: Long | None = None
     label: str | None = None  # of a meter, log channel, summary object or journal entry type
-    count: int | None = None  # a meter part's running total, or the pieces of a split record
+    count: Long | None = None  # a meter part's running total, or the pieces of a split record
     reference: str | None = None  # label of the meter that this one is a share of
-    reference_count: int | None = None
+    reference_count: Long | None = None
     bands: str | None = None  # JSON object: {"name": [low, high], ...}
-    code: int | None = None
+    code: Long | None = None
     data: str | None = None  # JSON text: parameters, a record, an exception, a tool's own columns
     alias: str | None = None  # on a step: what its child runs give as `parent_alias`
-    order: int | None = None  # the greater supersedes, where seq does not say which came later
-    sent: int | None = None  # on an emitter's last event: how many it numbered, this one included
-    dropped: int | None = None  # how many of those it has had to drop so far
+    order: Long | None = None  # the greater supersedes, where seq does not say which came later
+    sent: Long | None = None  # on an emitter's last event: how many it numbered, this one included
+    dropped: Long | None = None  # how many of those it has had to drop so far
 
 
 class Message(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -68,7 +69,7 @@ class Message(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     run: RunHeader
     events: list[Event]
-    emitter: int = 0  # a random number per process; 0 where seq is a hash of the event's content
+    emitter: Long = 0  # a random number per process; 0 where seq is a hash of the event's content
 
 
 class Refusal(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 MAX_MESSAGE_BYTES = 900_000  # fits Kafka's default of 1 MB with its key and headers
 MAX_REQUEST_BYTES = 32 * 2**20  # an HTTP body, after decompression
+MAX_REQUEST_ITEMS = 500_000  # messages or flat events in one body
 MAX_TEXT_BYTES = 128_000  # a text of this size fits a message however JSON escapes it
 MAX_ID_BYTES = 256
 MAX_NAME_BYTES = 4096
