@@ -1,0 +1,126 @@
+"""Connections to a ClickHouse server, or to the engine embedded in this process."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from queue import Empty, LifoQueue
+from typing import Any
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+import filelock
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from runmeter.settings import SettingError, Settings
+from runmeter_schemas.masking import mask
+from runmeter_warehouse.catalog import named_query
+
+Row = dict[str, Any]
+
+# A server may have other defaults, and the views' results and the promise of a synced write rest on these.
+SESSION_SETTINGS = {
+    "async_insert": 0,
+    "insert_deduplicate": 0,
+    "join_use_nulls": 0,
+    "enable_materialized_cte": 1,
+    "session_timezone": "UTC",
+}
+# The driver logs each failure that it also raises.
+logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
+
+
+class WarehouseError(Exception):
+    """ClickHouse could not be reached, or refused a statement."""
+
+
+class Warehouse:
+    """Safe to share between threads: each call borrows a connection of its own."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.url = settings.get("CLICKHOUSE")
+        self.embedded = self.url is None
+        self.database = urlsplit(self.url or "").path.strip("/") or "runmeter"
+        self.folder = settings.home / "clickhouse"
+        self._idle: LifoQueue[Client] = LifoQueue()
+        if self.url and urlsplit(self.url).scheme not in ("http", "https"):
+            raise SettingError("RUNMETER_CLICKHOUSE must look like https://user:password@host:8443/database")
+        self._folder_lock = _claim(self.folder) if self.embedded else None
+
+    def connect(self, *, url: str | None = None, database: str | None = None, **options: Any) -> Client:
+        """A connection outside the pool, which the caller closes."""
+        common: dict[str, Any] = {
+            "database": database or self.database,
+            "tz_mode": "aware",
+            "show_clickhouse_errors": "scrub",
+            "settings": SESSION_SETTINGS,
+        }
+        if self.embedded:
+            return clickhouse_connect.get_client(interface="chdb", path=str(self.folder), **common | options)
+        server: dict[str, Any] = {
+            "dsn": url or self.url,
+            "autogenerate_session_id": False,
+            "connect_timeout": 5,
+        }
+        return clickhouse_connect.get_client(**server | common | options)
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        with explained():
+            try:
+                client = self._idle.get_nowait()
+            except Empty:
+                client = self.connect()
+            try:
+                yield client
+            finally:
+                self._idle.put(client)
+
+    def query(self, name: str, /, **parameters: Any) -> list[Row]:
+        """Run `queries/<name>.sql`."""
+        with self.client() as client:
+            return list(client.query(named_query(name), parameters).named_results())
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        """Returns once the rows are synced to disk."""
+        if rows.num_rows:
+            with self.client() as client:
+                client.insert_arrow(table, rows)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+        if self._folder_lock:
+            self._folder_lock.release()
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn the driver's errors, and a full disk under the embedded engine, into WarehouseError."""
+    try:
+        yield
+    except (ClickHouseError, OSError) as error:
+        raise WarehouseError(mask(str(error))) from error
+
+
+def _claim(folder: Path) -> filelock.BaseFileLock:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "runmeter.lock", thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise SettingError(
+            f"another runmeter process has the embedded store in {folder} open. "
+            "Stop it, or set RUNMETER_CLICKHOUSE to share a ClickHouse server"
+        ) from None
+    # The driver passes inserts through temporary files, which a kill would leave in a public folder.
+    scratch = folder / "inserts"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    tempfile.tempdir = str(scratch)
+    return lock
