@@ -1,0 +1,41 @@
+"""The two checks that depend on what is already stored."""
+
+import polars as pl
+from polars import col
+
+from runmeter_streams.decode import Batch
+from runmeter_warehouse.connection import Warehouse
+
+_IDS_A_QUERY = 400  # a server takes a parameter of 128 kB at most
+
+
+def drop_erased(batch: Batch, warehouse: Warehouse) -> None:
+    """Keep a replayed topic from bringing erased runs back."""
+    if batch.headers.height and (
+        rows := warehouse.query("erased_runs", since=batch.headers["received_at"].min())
+    ):
+        known = batch.headers.join(pl.DataFrame(rows), on="run_id")
+        batch.drop(known.filter(col("received_at") <= col("erased_at")))
+
+
+def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
+    """A run read in two zones would have times from both."""
+    zoned = batch.headers.filter(col("timezone").is_not_null())
+    zones = zoned["timezone"].unique()
+    if zones.is_empty() or (len(zones) == 1 and not warehouse.query("stored_timezones", other_than=zones[0])):
+        return
+    ids = zoned["run_id"].unique().to_list()
+    stored = {
+        row["run_id"]: row["timezone"]
+        for start in range(0, len(ids), _IDS_A_QUERY)
+        for row in warehouse.query("run_timezones", run_ids=ids[start : start + _IDS_A_QUERY])
+    }
+    first = col("timezone").first().over("run_id")
+    kept = col("run_id").replace_strict(stored, default=first, return_dtype=pl.String)
+    reason = pl.format(
+        "run {} is stored with its times read as {}, not {}. To correct it, use `runmeter import --replace`",
+        "run_id",
+        kept,
+        "timezone",
+    )
+    batch.refuse(zoned.with_columns(reason=reason).filter(col("timezone") != kept))

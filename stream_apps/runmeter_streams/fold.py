@@ -1,0 +1,98 @@
+"""Fold a batch into partial rows per run, step and meter.
+
+Every operation is a min, a max or a set, as in the tables that the rows are merged into.
+So it does not matter how events are batched, ordered or repeated.
+"""
+
+import polars as pl
+import pyarrow as pa
+from polars import col
+
+from runmeter_streams.decode import EVENT_FIELDS, HEADER_FIELDS, Batch
+
+_TIME = pl.Datetime("us", "UTC")
+_EMITTER = ["run_id", "emitter"]
+# Spreads emitters over 64 bits, so that each one's numbers form a dense range of their own.
+_GOLDEN_RATIO = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
+_IDENTITY = col("emitter").reinterpret(signed=False) * _GOLDEN_RATIO + col("seq").reinterpret(signed=False)
+_ORDER = pl.coalesce("order", "seq").alias("order")
+_ENDING = {
+    "order": -(2**63),
+    "ts": 0,
+    "status": "",
+    "duration_us": -1,
+    "message": "",
+}  # fields, and their blanks
+
+
+def fold(batch: Batch) -> dict[str, pa.Table]:
+    """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
+    senders = batch.headers.select("message_no", *_EMITTER, "received_at")
+    events = batch.events.join(senders, on="message_no", maintain_order="left").lazy()
+    plans = {
+        "events": events.select(*_EMITTER, *EVENT_FIELDS, col("received_at").cast(_TIME)).cast({"ts": _TIME}),
+        "step_folds": _steps(events),
+        "meter_folds": _meters(events),
+        "run_folds": _runs(events, batch.headers.lazy()),
+    }
+    frames = pl.collect_all(plans.values(), engine="in-memory")
+    return {table: frame.to_arrow() for table, frame in zip(plans, frames, strict=True)}
+
+
+def _runs(events: pl.LazyFrame, headers: pl.LazyFrame) -> pl.LazyFrame:
+    # A message with no events says nothing, wherever it falls.
+    described = headers.join(events.select("message_no"), on="message_no", how="semi")
+    described = described.group_by(_EMITTER).agg(col(*HEADER_FIELDS).max())
+    starts = _of_kind(events, "run_start").group_by(_EMITTER)
+    starts_seen = starts.agg(started_at=col("ts").min().cast(_TIME), parameters=col("data").max())
+    codes = _of_kind(events, "run_end").group_by(_EMITTER).agg(col("code").max())
+    is_log = col("kind") == "log"
+    counted = (
+        events.with_columns(identity=_IDENTITY)
+        .group_by(_EMITTER)
+        .agg(
+            first_seen_at=col("ts").min().cast(_TIME),
+            last_seen_at=col("ts").max().cast(_TIME),
+            first_received_at=col("received_at").min().cast(_TIME),
+            last_received_at=col("received_at").max().cast(_TIME),
+            event_ids=col("identity"),
+            error_ids=col("identity").filter(is_log & (col("level") >= "error")),
+            warning_ids=col("identity").filter(is_log & (col("level") == "warning")),
+            sent=col("sent").max().fill_null(0),
+            dropped=col("dropped").max().fill_null(0),
+        )
+    )
+    for facts in (described, starts_seen, codes):
+        counted = counted.join(facts, on=_EMITTER, how="left")
+    return _with_ending(counted, _of_kind(events, "run_end"), _EMITTER)
+
+
+def _steps(events: pl.LazyFrame) -> pl.LazyFrame:
+    key = [*_EMITTER, "step", "part"]
+    executions = _of_kind(events, "step_start", "step_end").group_by(key)
+    started_at = pl.when(col("kind") == "step_start").then("ts").min().cast(_TIME)
+    seen = executions.agg(col("alias").max(), started_at=started_at)
+    return _with_ending(seen, _of_kind(events, "step_end"), key)
+
+
+def _meters(events: pl.LazyFrame) -> pl.LazyFrame:
+    latest = ["order", "ts", "count"]
+    return (
+        _of_kind(events, "meter")
+        .with_columns(_ORDER)
+        .sort(latest)
+        .group_by(*_EMITTER, "step", "label", "part")
+        .agg(col(latest).last(), col("reference", "reference_count", "bands").max())
+        .with_columns(latest=pl.struct(latest))
+        .drop(latest)
+    )
+
+
+def _with_ending(rows: pl.LazyFrame, ends: pl.LazyFrame, key: list[str]) -> pl.LazyFrame:
+    filled = [col(name).fill_null(blank) for name, blank in _ENDING.items()]
+    latest = ends.with_columns(_ORDER).select(*key, *filled).sort(*_ENDING).unique(key, keep="last")
+    return rows.join(latest, on=key, how="left").with_columns(ending=pl.struct(filled)).drop(*_ENDING)
+
+
+def _of_kind(events: pl.LazyFrame, *kinds: str) -> pl.LazyFrame:
+    return events.filter(col("kind").is_in(kinds))

@@ -1,0 +1,31 @@
+"""Pass a batch that came over HTTP on to Kafka."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import polars as pl
+from polars import col
+
+from runmeter.transport import Parcel, Sender
+from runmeter_schemas.codec import encode_within_limit
+from runmeter_streams.admit import refuse_other_timezones
+from runmeter_streams.decode import Batch
+from runmeter_warehouse.connection import Warehouse, WarehouseError
+
+
+def forward(batch: Batch, sender: Sender, warehouse: Warehouse) -> None:
+    # Checked here only so that the sender hears of it. The workers check again.
+    with suppress(WarehouseError):
+        refuse_other_timezones(batch, warehouse)
+    sender.send_refusals([refusal for _, refusal in batch.refusals])
+    sender.send(list(_parcels(batch)))
+
+
+def _parcels(batch: Batch) -> Iterator[Parcel]:
+    """Messages go on as they came, unless they were translated or lost an event on the way."""
+    changed = pl.Series(list(batch.rewritten.union(index for index, _ in batch.refusals)), dtype=pl.UInt32)
+    is_changed = col("input").is_in(changed.implode())
+    for run_id, index in batch.headers.filter(~is_changed).select("run_id", "input").iter_rows():
+        yield Parcel(run_id, batch.inputs.payloads[index])
+    for message in batch.messages(batch.headers.filter(is_changed)):
+        yield from (Parcel(message.run.id, payload) for payload in encode_within_limit(message))

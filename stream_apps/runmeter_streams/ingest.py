@@ -1,0 +1,133 @@
+"""The worker's loop: consume a batch, decode it, store it, and only then commit."""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from runmeter.settings import Settings
+from runmeter_schemas import topics
+from runmeter_schemas.arrival import Arrival
+from runmeter_streams.decode import Batch, decode
+from runmeter_streams.inputs import BATCH_BYTES, Inputs, configured_timezone
+from runmeter_streams.kafka_admin import CONSUMED
+from runmeter_streams.store import store
+from runmeter_warehouse.connection import Warehouse, WarehouseError
+
+log = logging.getLogger(__name__)
+
+LINGER_S = 0.25  # how long a batch stays open: each write makes parts that ClickHouse must merge
+DEFAULTS = {
+    "session.timeout.ms": 10_000,  # how long a killed worker's partitions wait
+    "topic.metadata.refresh.interval.ms": 30_000,
+    "queued.max.messages.kbytes": 4 * BATCH_BYTES // 1024,
+    "queued.min.messages": 200_000,
+    "fetch.max.bytes": 2**20,  # compressed, so it may be many times this in memory
+    "fetch.queue.backoff.ms": 10,
+    "log_level": 3,
+}
+GUARANTEES = {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
+
+
+class Ingest:
+    def __init__(self, settings: Settings, warehouse: Warehouse, group: str) -> None:
+        self.settings = settings
+        self.warehouse = warehouse
+        self.stopping = threading.Event()
+        self.consumer = Consumer({**DEFAULTS, **(settings.kafka or {}), **GUARANTEES, "group.id": group})
+
+    def run(self) -> None:
+        """Until `stopping` is set. One batch is consumed and decoded while the one before it is written."""
+        self.consumer.subscribe([CONSUMED])
+        writing: Future[None] | None = None
+        handed_over: list[tuple[str, int, int]] = []
+        try:
+            with suppress(WarehouseError), ThreadPoolExecutor(1, "writer") as writer:
+                while not self.stopping.is_set():
+                    inputs = self._consume()
+                    # Positions also pass transaction markers, which bring no message.
+                    offsets = [
+                        one for one in self.consumer.position(self.consumer.assignment()) if one.offset >= 0
+                    ]
+                    reached = [(one.topic, one.partition, one.offset) for one in offsets]
+                    batch = decode(inputs) if inputs.payloads else None
+                    if writing and (batch or writing.done() or reached != handed_over):
+                        writing.result()  # raises if that batch was not stored, so no later one is committed
+                    if batch or reached != handed_over:
+                        writing = writer.submit(self._write_then_commit, batch, offsets)
+                        handed_over = reached
+        finally:
+            self.consumer.close()
+
+    def _consume(self) -> Inputs:
+        messages: list[Any] = []
+        payloads: list[bytes] = []
+        size, deadline = 0, time.monotonic() + LINGER_S
+        while size < BATCH_BYTES and (remaining := deadline - time.monotonic()) > 0:
+            # With no timeout this takes only what is already fetched, which is bounded in bytes.
+            taken = self.consumer.consume(self._count(size, len(messages)), 0)
+            if not taken:
+                if messages:
+                    time.sleep(min(remaining, 0.02))
+                    continue
+                taken = self.consumer.consume(1, remaining)
+                deadline = time.monotonic() + LINGER_S if taken else deadline
+            good = [message for message in taken if not (error := message.error()) or _report(error)]
+            values = [message.value() or b"" for message in good]
+            messages += good
+            payloads += values
+            size += sum(map(len, values)) + 50 * len(values)
+        return self._inputs(messages, payloads)
+
+    @staticmethod
+    def _count(size: int, messages: int) -> int:
+        """As many messages as should fill the batch, going by those so far."""
+        return max(1, min(4 * messages + 4, 10_000, (BATCH_BYTES - size) * messages // max(size, 1)))
+
+    def _inputs(self, messages: list[Any], payloads: list[bytes]) -> Inputs:
+        sources = [_source(message.topic()) for message in messages]
+        received_at = [max(message.timestamp()[1], 0) * 1000 for message in messages]
+
+        def arrival(index: int) -> Arrival:
+            message = messages[index]
+            origin = f"{message.topic()}, partition {message.partition()}, offset {message.offset()}"
+            # With the time, offsets that restart in a topic made anew are not taken for repeats.
+            key = f"{origin}, {received_at[index]}"
+            timezone = configured_timezone(self.settings, sources[index])
+            return Arrival(origin, key, received_at[index], timezone, message.offset())
+
+        return Inputs(payloads, sources, received_at, arrival)
+
+    def _write_then_commit(self, batch: Batch | None, offsets: list[TopicPartition]) -> None:
+        pause = 0.25
+        while batch:
+            try:
+                store(batch, self.warehouse)
+                break
+            except WarehouseError as error:
+                log.warning("could not write to ClickHouse, and will try again in %.1f s: %s", pause, error)
+                if self.stopping.wait(pause):
+                    raise
+                pause = min(2 * pause, 10)
+        try:
+            if offsets:
+                self.consumer.commit(offsets=offsets, asynchronous=False)
+        except KafkaException as error:  # the batch will be consumed again, which changes nothing
+            log.info("could not commit: %s", error)
+
+
+@cache
+def _source(topic: str) -> str:
+    return topic.removeprefix(topics.RAW_PREFIX).removeprefix("runmeter.")
+
+
+def _report(error: KafkaError) -> bool:
+    if error.fatal():
+        raise KafkaException(error)
+    log.warning("Kafka: %s", error.str())
+    return False

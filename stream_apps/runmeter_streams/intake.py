@@ -1,0 +1,83 @@
+"""Gather concurrent requests into one batch: a write costs about the same for one event or a thousand."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
+
+import polars as pl
+
+from runmeter_schemas.arrival import Arrival
+from runmeter_schemas.events import Refusal
+from runmeter_streams.decode import Batch, decode
+from runmeter_streams.inputs import BATCH_BYTES, Inputs
+
+
+@dataclass
+class Receipt:
+    accepted: int = 0
+    refused: list[tuple[int, Refusal]] = field(default_factory=list)  # with each one's position
+
+
+class Intake:
+    """`deliver` makes a batch durable. One batch is decoded while the one before it is delivered."""
+
+    def __init__(self, deliver: Callable[[Batch], None]) -> None:
+        self.deliver = deliver
+        self.waiting: list[tuple[Inputs, asyncio.Future[Receipt]]] = []
+        self.lanes = asyncio.Semaphore(2)
+        self.delivering = asyncio.Lock()
+
+    async def submit(self, inputs: Inputs) -> Receipt:
+        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self.waiting.append((inputs, receipt))
+        # Shielded, because other requests may be in the batch that this one leads.
+        await asyncio.shield(self._lead_a_batch())
+        return await receipt
+
+    async def _lead_a_batch(self) -> None:
+        async with self.lanes:
+            sizes = list(accumulate(sum(map(len, inputs.payloads)) for inputs, _ in self.waiting))
+            count = max(1, bisect_right(sizes, BATCH_BYTES))
+            taken, self.waiting = self.waiting[:count], self.waiting[count:]
+            if not taken:
+                return
+            try:
+                receipts = await self._process([inputs for inputs, _ in taken])
+            except Exception as error:
+                for _, future in taken:
+                    future.set_exception(error)
+            else:
+                for (_, future), receipt in zip(taken, receipts, strict=True):
+                    future.set_result(receipt)
+
+    async def _process(self, requests: list[Inputs]) -> list[Receipt]:
+        starts = list(accumulate((len(inputs.payloads) for inputs in requests), initial=0))
+
+        def request_of(index: int) -> int:
+            return bisect_right(starts, index) - 1
+
+        def arrival(index: int) -> Arrival:
+            return requests[request_of(index)].arrival(index - starts[request_of(index)])
+
+        joined = Inputs(
+            list(chain.from_iterable(inputs.payloads for inputs in requests)),
+            list(chain.from_iterable(inputs.sources for inputs in requests)),
+            list(chain.from_iterable(inputs.received_at for inputs in requests)),
+            arrival,
+        )
+        batch = await asyncio.to_thread(decode, joined)
+        async with self.delivering:
+            await asyncio.to_thread(self.deliver, batch)
+
+        inputs = batch.events.join(batch.headers.select("message_no", "input"), on="message_no")[
+            "input"
+        ].sort()
+        receipts = [
+            Receipt(accepted)
+            for accepted in inputs.search_sorted(pl.Series(starts), "left").diff().drop_nulls()
+        ]
+        for index, refusal in sorted(batch.refusals, key=lambda pair: pair[0]):
+            receipts[request_of(index)].refused.append((index - starts[request_of(index)], refusal))
+        return receipts

@@ -1,0 +1,114 @@
+"""Sort payloads into typed JSON messages, Avro bodies and refusals."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Raw
+
+from runmeter_schemas.arrival import Arrival
+from runmeter_schemas.codec import AVRO_MARKER, avro_prefix, encode_within_limit
+from runmeter_schemas.events import Event, Long, Message, Refusal, RunHeader
+from runmeter_schemas.flat import read_flat
+from runmeter_schemas.limits import MAX_MESSAGE_BYTES
+from runmeter_sources.raw import TRANSLATORS
+from runmeter_streams.inputs import NATIVE, REFUSED, Inputs
+
+log = logging.getLogger(__name__)
+
+_BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
+_decode_message = msgspec.json.Decoder(Message).decode
+
+
+class _UncheckedEvents(msgspec.Struct, forbid_unknown_fields=True):
+    run: RunHeader
+    events: list[Raw]
+    emitter: Long = 0
+
+
+@dataclass
+class Parsed:
+    """Each `*_inputs` list gives the index of the input that its neighbour's items came from."""
+
+    messages: list[Message] = field(default_factory=list)
+    message_inputs: list[int] = field(default_factory=list)
+    avro_bodies: list[bytes] = field(default_factory=list)
+    avro_inputs: list[int] = field(default_factory=list)
+    refusals: list[tuple[int, Refusal]] = field(default_factory=list)
+    rewritten: set[int] = field(default_factory=set)  # inputs that were not messages as they stood
+
+
+def parse(inputs: Inputs) -> Parsed:
+    parsed = Parsed()
+    prefix = avro_prefix()
+    for index, (payload, source) in enumerate(zip(inputs.payloads, inputs.sources, strict=True)):
+        if source == NATIVE and len(payload) <= MAX_MESSAGE_BYTES:
+            if payload.startswith(prefix):
+                parsed.avro_bodies.append(payload[len(prefix) :])
+                parsed.avro_inputs.append(index)
+                continue
+            try:
+                parsed.messages.append(_decode_message(payload))
+                parsed.message_inputs.append(index)
+                continue
+            except _BAD_JSON:
+                pass
+        parsed.rewritten.add(index)
+        for item in _parse_carefully(inputs, index):
+            if isinstance(item, Refusal):
+                parsed.refusals.append((index, item))
+            else:
+                parsed.messages.append(item)
+                parsed.message_inputs.append(index)
+    return parsed
+
+
+def _parse_carefully(inputs: Inputs, index: int) -> Iterator[Message | Refusal]:
+    payload, source = inputs.payloads[index], inputs.sources[index]
+    try:
+        if source == REFUSED:
+            yield msgspec.msgpack.decode(payload, type=Refusal)
+        elif source in TRANSLATORS:
+            yield from _type_checked(TRANSLATORS[source](payload, inputs.arrival(index)))
+        elif source != NATIVE:
+            yield inputs.refusal(index, f"unknown source {source!r}; known: {', '.join(TRANSLATORS)}")
+        elif len(payload) > MAX_MESSAGE_BYTES:
+            size = f"{len(payload):,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}"
+            yield inputs.refusal(index, f"the message is too large: {size}")
+        elif payload.startswith(AVRO_MARKER):
+            yield inputs.refusal(index, f"unknown Avro schema, with fingerprint {payload[2:10].hex()}")
+        else:
+            yield from _read_json(payload, inputs.arrival(index))
+    except msgspec.ValidationError as error:
+        yield inputs.refusal(index, str(error))
+    except _BAD_JSON as error:
+        yield inputs.refusal(index, f"neither valid JSON nor Avro: {error}")
+    except Exception as error:  # a fault in one reader must not stall a partition or lose its input
+        log.exception("could not read %s", inputs.arrival(index).origin)
+        yield inputs.refusal(index, f"runmeter failed to read this: {error!r}")
+
+
+def _read_json(payload: bytes, arrival: Arrival) -> Iterator[Message | Refusal]:
+    fields = msgspec.json.decode(payload, type=dict[str, Raw])
+    if "events" not in fields:
+        yield read_flat(fields, arrival)
+        return
+    message = msgspec.json.decode(payload, type=_UncheckedEvents)
+    events = []
+    for number, text in enumerate(message.events, 1):
+        try:
+            events.append(msgspec.json.decode(text, type=Event))
+        except _BAD_JSON as error:
+            alone = msgspec.json.encode(msgspec.structs.replace(message, events=[text]))
+            yield Refusal(f"{arrival.origin}, event {number}", str(error), alone)
+    yield Message(message.run, events, message.emitter)
+
+
+def _type_checked(items: Iterable[Message | Refusal]) -> Iterator[Message | Refusal]:
+    """A translator's values come from outside, and one that fits no column would fail a whole batch."""
+    for item in items:
+        if isinstance(item, Refusal):
+            yield item
+        else:
+            yield from map(_decode_message, encode_within_limit(item))
