@@ -1,0 +1,56 @@
+from contextlib import ExitStack, closing, suppress
+
+import click
+
+from runmeter.settings import DEFAULT_URL, Settings
+from runmeter_cli import options
+
+
+@click.command()
+@click.option("--demo", is_flag=True, help="Run the example jobs, in a store of their own.")
+@options.port
+@options.host
+@click.option(
+    "--kafka", metavar="local|HOST:PORT", help="Go through Kafka. `local` starts one, which needs Java."
+)
+@options.clickhouse
+def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str | None) -> None:
+    """Run everything in one process: gateway, worker, ClickHouse and dashboard."""
+    from runmeter_cli import process
+    from runmeter_cli.demo import Demo
+    from runmeter_cli.local_kafka import local_kafka
+    from runmeter_streams.tokens import Tokens
+    from runmeter_warehouse.connection import Warehouse
+
+    if demo and (clickhouse or kafka not in (None, "local")):
+        raise click.UsageError("--demo keeps its data apart, so it cannot use your Kafka or ClickHouse")
+    process.stop_like_ctrl_c()
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        own = options.server_settings(kafka, clickhouse)
+        listener = stack.enter_context(process.listen(host, port))
+        show = stack.enter_context(Demo(own)) if demo else None
+        warehouse = stack.enter_context(closing(Warehouse(show.settings if show else own)))
+        if warehouse.settings.get("KAFKA") == "local":
+            address = stack.enter_context(local_kafka(warehouse.settings.home / "kafka"))
+            warehouse.settings = warehouse.settings.override(KAFKA=address)
+        tokens = show.tokens if show else Tokens(own)
+        url = process.claim_url(own, listener)
+        process.prepare(warehouse)
+
+        def on_ready() -> None:
+            _announce(url, warehouse.settings, own)
+            if show:
+                show.run(url, warehouse)
+
+        process.run(
+            warehouse, work=True, web=(process.web_app(warehouse, tokens), listener), on_ready=on_ready
+        )
+
+
+def _announce(url: str, settings: Settings, own: Settings) -> None:
+    click.secho(f"runmeter is up at {url}", bold=True)
+    click.echo(f"  Kafka       {settings.get('KAFKA') or 'none: events are stored as they arrive'}")
+    click.echo(f"  ClickHouse  {'a server' if settings.get('CLICKHOUSE') else settings.home / 'clickhouse'}")
+    click.echo(f"  Tokens      {own.served_url_file.parent}")
+    if url != DEFAULT_URL:
+        click.echo(f"  For jobs and commands: export RUNMETER_URL={url}")
