@@ -1,0 +1,117 @@
+"""ClickHouse's HTTP interface in front of the embedded engine, so that several processes can share a store.
+
+It has no users or grants.
+`POST /fault?refuse=REGEX&delay=SECONDS` makes matching statements fail, or all slow.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+from urllib.parse import urlencode
+
+from runmeter_cli.local_kafka import free_port
+from tests.support.server import eventually
+
+NOT_SETTINGS = {
+    "query", "query_id", "database", "session_id", "wait_end_of_query", "client_protocol_version",
+    "send_progress_in_http_headers", "http_headers_progress_interval_ms", "enable_http_compression",
+}  # fmt: skip
+
+
+class ClickHouseFront:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        command = [sys.executable, "-m", __name__, str(self.folder), str(self.port)]
+        self.process = subprocess.Popen(command, cwd=Path(__file__).parents[2])
+        eventually(self._answers)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def fault(self, refuse="", delay=0):
+        urllib.request.urlopen(
+            f"{self.url}/fault?{urlencode({'refuse': refuse, 'delay': delay})}", b""
+        ).close()
+
+    def _answers(self):
+        try:
+            self.fault()
+        except OSError:
+            return False
+        return True
+
+
+def serve(folder, port):
+    import chdb
+    import lz4.frame
+    import uvicorn
+    from starlette.applications import Starlette
+    from starlette.concurrency import run_in_threadpool
+    from starlette.responses import Response
+    from starlette.routing import Route
+
+    faults = {"refuse": "", "delay": 0}
+    engine = chdb.connect(folder)
+
+    def execute(given, body):
+        query, data = (given["query"], body) if "query" in given else (None, b"")
+        if query is None:
+            query, _, data = body.partition(b"\n") if body.startswith(b"INSERT") else (body, b"", b"")
+            query = query.decode()
+        time.sleep(float(faults["delay"]))
+        if faults["refuse"] and re.search(faults["refuse"], query):
+            raise RuntimeError("Code: 242. DB::Exception: refused on purpose. (TABLE_IS_READ_ONLY)")
+        parameters = {name[6:]: value for name, value in given.items() if name.startswith("param_")}
+        settings = {
+            name: value for name, value in given.items() if name not in NOT_SETTINGS and name[:6] != "param_"
+        }
+        connection = chdb.connect(f"{folder}?{urlencode(settings)}" if settings else folder)
+        try:
+            connection.query(f"USE `{given.get('database', 'default')}`")
+            named = re.search(r"\sFORMAT (\w+)\s*$", query)
+            with tempfile.NamedTemporaryFile(dir=folder) as file:
+                if data:
+                    file.write(data)
+                    file.flush()
+                    query = f"{query[: named.start()]} FROM INFILE '{file.name}' FORMAT {named[1]}"
+                return connection.query(
+                    query, named[1] if named and not data else "TabSeparated", params=parameters
+                ).bytes()
+        finally:
+            connection.close()
+
+    async def statement(request):
+        body = await request.body()
+        if request.headers.get("content-encoding") == "lz4":
+            frames, body = body, b""
+            while frames:
+                piece, used = lz4.frame.decompress(frames, return_bytes_read=True)
+                body, frames = body + piece, frames[used:]
+        try:
+            return Response(await run_in_threadpool(execute, dict(request.query_params), body))
+        except Exception as error:
+            code = re.search(r"Code: (\d+)", str(error))
+            return Response(str(error), 500, {"X-ClickHouse-Exception-Code": code[1] if code else "0"})
+
+    async def fault(request):
+        faults.update(request.query_params)
+        return Response()
+
+    routes = [Route("/", statement, methods=["GET", "POST"]), Route("/fault", fault, methods=["POST"])]
+    uvicorn.run(Starlette(routes=routes), port=port, log_level="warning")
+    engine.close()
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    serve(sys.argv[1], int(sys.argv[2]))

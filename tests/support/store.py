@@ -1,0 +1,38 @@
+"""Use a store in this process, through the same code as the workers."""
+
+import time
+
+from runmeter_schemas.arrival import Arrival
+from runmeter_schemas.codec import encode
+from runmeter_streams.decode import decode
+from runmeter_streams.inputs import NATIVE, Inputs
+from runmeter_streams.store import store
+
+
+def inputs(items, at=None, source=NATIVE):
+    """Messages or payloads, as if they arrived at `at` (microseconds; now by default)."""
+    payloads = [item if isinstance(item, bytes) else encode(item) for item in items]
+    at = at or time.time_ns() // 1000
+    count = len(payloads)
+    return Inputs(
+        payloads, [source] * count, [at] * count, lambda n: Arrival(f"item {n}", f"{at}/{n}", at, None, n)
+    )
+
+
+def put(warehouse, *items, at=None, source=NATIVE):
+    """Store one batch, and return its refusals."""
+    batch = decode(inputs(items, at, source))
+    store(batch, warehouse)
+    return [refusal for _, refusal in batch.refusals]
+
+
+def rows(warehouse, query):
+    with warehouse.client() as client:
+        return [tuple(row) for row in client.query(query).result_rows]
+
+
+def empty(warehouse):
+    filled = "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0"
+    with warehouse.client() as client:
+        for (name,) in rows(warehouse, f"{filled} AND engine LIKE '%MergeTree' AND name != 'migrations'"):
+            client.command(f"TRUNCATE TABLE {name}")
