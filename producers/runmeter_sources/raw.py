@@ -1,10 +1,48 @@
 """Each tool's own JSON, as it comes over HTTP or on a `runmeter.raw.<source>` topic."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
+import msgspec
+
+from runmeter.settings import SettingError
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Message, Refusal
+from runmeter_sources.decoding import decoder_for
+from runmeter_sources.layouts.json_values import JsonValues, translate_value
+from runmeter_sources.layouts.reader import Stage, Unreadable
+from runmeter_sources.recognise import Recogniser
+from runmeter_sources.rows import Rows
+from runmeter_sources.translation import TITLES, Translation
+from runmeter_sources.zones import Zone, default_zone
 
 Translator = Callable[[bytes, Arrival], Iterable[Message | Refusal]]
 
-TRANSLATORS: dict[str, Translator] = {}
+
+def translate(source: str, payload: bytes, arrival: Arrival) -> list[Message | Refusal]:
+    def zone_of(source: str) -> Zone:
+        return Zone(arrival.timezone, "timezone") if arrival.timezone else default_zone(source)
+
+    out = Translation(arrival.origin, zone_of, delivery=arrival.key)
+    out.source = source
+    try:
+        _read(source, payload, out)
+    except (Unreadable, SettingError) as error:
+        out.refuse("", str(error), payload)
+    messages, refusals = out.take()
+    return [*messages, *refusals]
+
+
+def _read(source: str, payload: bytes, out: Translation) -> None:
+    try:
+        value = msgspec.json.decode(payload)
+    except (ValueError, RecursionError):
+        # JSON Lines, blocks run together, damaged JSON, or the text of one of the tool's files.
+        text = decoder_for(payload).decode(payload, final=True)
+        is_json = text.lstrip().startswith(("{", "[")) and not text.lstrip().startswith("[t")
+        (JsonValues(out, source) if is_json else Recogniser(out)).feed(text, Stage.END)
+    else:
+        translate_value(Rows(out, source), value, "", listed=isinstance(value, list))
+
+
+TRANSLATORS: dict[str, Translator] = {source: partial(translate, source) for source in TITLES}

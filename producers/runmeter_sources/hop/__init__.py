@@ -1,0 +1,1 @@
+"""Apache Hop's logging rows, execution folders and console logs."""

@@ -1,0 +1,1 @@
+"""Read files and tables and send their events: the only part of this package that does I/O."""

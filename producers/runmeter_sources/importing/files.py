@@ -1,0 +1,75 @@
+"""Files, folders, gzip and standard input."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from runmeter_sources.decoding import decoder_for
+from runmeter_sources.importing.session import Session
+from runmeter_sources.layouts.reader import Stage, Unreadable
+from runmeter_sources.recognise import Recogniser, Unrecognised
+
+CHUNK_BYTES = 2**20
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(Path.is_file, paths)
+
+
+class Feed:
+    """The bytes of one input, on their way to the session as events."""
+
+    def __init__(self, session: Session, origin: str) -> None:
+        self.session = session
+        self.out = session.translation(origin)
+        self.reader = Recogniser(self.out)
+        self._decoder: io.IncrementalNewlineDecoder | None = None
+
+    def write(self, chunk: bytes, stage: Stage, *, already_sent: bool = False) -> None:
+        if self._decoder is None and chunk:
+            self._decoder = decoder_for(chunk, self.session.options.encoding)
+        self.session.tally.bytes_read += len(chunk)
+        try:
+            self.reader.feed(self._decoder.decode(chunk, stage is Stage.END) if self._decoder else "", stage)
+        finally:
+            (self.session.discard if already_sent else self.session.collect)(self.out)
+
+
+@contextmanager
+def reporting(session: Session, origin: str, *, named: bool) -> Iterator[None]:
+    """Report an input that cannot be read, and go on. A folder may hold other files than logs."""
+    try:
+        yield
+    except Unrecognised as error:
+        if named:
+            session.tally.unrecognised = True
+            session.fail(origin, error)
+        else:
+            session.tally.skipped.append(origin)
+    except (Unreadable, OSError, EOFError, zlib.error, UnicodeError) as error:
+        session.fail(origin, getattr(error, "strerror", None) or error)
+
+
+def read_stream(session: Session, origin: str, stream: io.BufferedReader) -> None:
+    source = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(GZIP_MAGIC) else stream
+    feed = Feed(session, origin)
+    # `read1` hands over what a damaged archive holds before its fault.
+    while chunk := source.read1(CHUNK_BYTES):
+        feed.write(chunk, Stage.MORE)
+    feed.write(b"", Stage.END)
+
+
+def read_file(session: Session, path: Path) -> None:
+    with path.open("rb") as stream:
+        read_stream(session, str(path), stream)

@@ -1,0 +1,181 @@
+"""Delimited rows under a header, as CSV writers, database shells and tLogRow's tables print them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from runmeter_sources.cells import NULLS, BadRow
+from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, LineReader, Stage
+from runmeter_sources.rows import Rows, identify
+from runmeter_sources.talend import rows as talend
+from runmeter_sources.translation import Translation
+
+SEPARATORS = ",;\t|"
+# Talend and Hop may write separators and line breaks in these columns without quoting them.
+_FREE_TEXT = re.compile(r"message|thresholds|jobsummarydata|\w+logging(?:text)?")
+_NO_ROW = re.compile(r"""[-=+.:|'",;\s]*$|--|#""")
+_DATE = re.compile(r"\d.*\d:\d\d")
+
+csv.field_size_limit(MAX_RECORD_CHARS)
+
+
+class Layout(NamedTuple):
+    separator: str
+    columns: tuple[str, ...] | None  # None for Talend's rows with no header
+    boxed: bool = False  # each line starts and ends with the separator
+    pasted: bool = False  # MySQL Workbench's "# a, b" header and single quotes
+
+
+def header_layout(line: str) -> Layout | None:
+    """The layout that a line announces, if it is the header of some tool's rows."""
+    if len(line) > 4000:
+        return None
+    for separator in SEPARATORS:
+        boxed = separator == "|" and line.startswith("|")
+        names = (line.strip().strip("|") if boxed else line).split(separator)
+        columns = tuple(name.strip("#'\" \t") for name in names)
+        if len(columns) > 2 and identify(columns)[0]:
+            return Layout(separator, columns, boxed, line.startswith("#"))
+    return None
+
+
+def bare_layout(line: str) -> Layout | None:
+    """The layout of a Talend row that has been quoted or saved with another separator."""
+    for separator in SEPARATORS:
+        row = [cell.strip("'\" ") for cell in line.split(separator)]
+        if talend.columns_for(row) and len(row[0]) < 40 and _DATE.match(row[0]):
+            return Layout(separator, None, pasted=line.startswith("'"))
+    return None
+
+
+class _Incomplete(Exception):
+    """The record goes on past the lines at hand."""
+
+
+class Delimited(LineReader):
+    def __init__(self, out: Translation, layout: Layout | None = None) -> None:
+        """Without a `layout`, lines are skipped until a header gives one."""
+        super().__init__(out)
+        self.rows = Rows(out)
+        self.layout = layout
+        self._free: list[int] = []
+
+    def read(self, lines: list[str], stage: Stage) -> int:
+        index = 0
+        while index < len(lines):
+            line = lines[index]
+            if not _DATE.search(line, 0, 4000) and (layout := header_layout(line)):
+                self._begin_table(layout)
+            elif self.layout and not self._is_prose(line, self.layout):
+                try:
+                    index = self._read_record(self.layout, lines, index, stage)
+                except _Incomplete:
+                    break
+                continue
+            index += 1
+        return index
+
+    def _begin_table(self, layout: Layout) -> None:
+        kind, keys = identify(layout.columns or ())
+        self.layout = layout
+        self.out.source = kind.source if kind else self.out.source
+        self._free = [index for index, key in enumerate(keys) if _FREE_TEXT.fullmatch(key)]
+
+    @staticmethod
+    def _is_prose(line: str, layout: Layout) -> bool:
+        if layout.boxed and not line.startswith("|"):
+            return True
+        if layout.pasted and line.count(layout.separator) < 3 and not line.startswith("'"):
+            return True
+        return bool(_NO_ROW.match(line))
+
+    def _read_record(self, layout: Layout, lines: list[str], start: int, stage: Stage) -> int:
+        row, end = _quoted_cells(layout, lines, start, stage)
+        columns = layout.columns or talend.columns_for([cell.strip() for cell in row])
+        if columns and len(row) != len(columns):
+            row, end = self._repair(layout, lines, start, stage, len(columns)) or (row, end)
+        with self.out.row(f"line {self.line + start}", "\n".join(lines[start:end])):
+            if columns is None or len(row) != len(columns):
+                expected = f"the header has {len(columns)}" if columns else "Talend's rows have 12, 14 or 15"
+                raise BadRow(f"the row has {len(row)} fields, where {expected}")
+            nulls = NULLS | {"NA"} if self.out.source == "redcap" else NULLS
+            padded = layout.boxed or layout.pasted
+            kept = (
+                cell if index in self._free and not padded else cell.strip() for index, cell in enumerate(row)
+            )
+            self.rows.translate_values(columns, [None if cell in nulls else cell for cell in kept])
+        return end
+
+    def _repair(
+        self, layout: Layout, lines: list[str], start: int, stage: Stage, width: int
+    ) -> tuple[list[str], int] | None:
+        """Make sense of a record with too few or too many cells, where there is one way to."""
+        row, end = _quoted_cells(layout, lines, start, stage)
+        whole_width = len(row)
+        while len(row) < width and self._free and len(row) > self._free[0]:
+            if len(self._free) > 1 and len(row) - 1 not in self._free:
+                break
+            if end == len(lines):
+                if stage is Stage.END:
+                    break
+                raise _Incomplete
+            more, after = _quoted_cells(layout, lines, end, stage)
+            if len(more) >= width or (len(more) >= whole_width > 3 and _DATE.match(more[0])):
+                break
+            if len(self._free) == 1:  # then the text may hold separators too
+                row[self._free[0] :] = [layout.separator.join(row[self._free[0] :])]
+            row, end = [*row[:-1], f"{row[-1]}\n{more[0]}", *more[1:]], after
+        if len(row) > width and not any(row[width:]):
+            row = row[:width]
+        elif len(row) > width and len(self._free) == 1:
+            first, last = self._free[0], self._free[0] + len(row) - width + 1
+            row[first:last] = [layout.separator.join(row[first:last])]
+        elif len(row) < width:
+            row = _with_empty_cells(row, identify(layout.columns or ())[1])
+        return (row, end) if len(row) == width else None
+
+
+def _with_empty_cells(row: list[str], keys: list[str]) -> list[str]:
+    """Put back the cells that a copy loses because they are empty."""
+    if len(row) == len(keys) - 2 and "project" in keys and "instance" in keys:
+        given = iter(row)
+        return ["" if key in ("project", "instance") else next(given) for key in keys]
+    lost = set(keys[len(row) :])
+    if lost <= {"reference", "thresholds", ""} or (lost <= {"message", "duration", ""} and "begin" in row):
+        return row + [""] * (len(keys) - len(row))
+    return row
+
+
+def _quoted_cells(layout: Layout, lines: list[str], start: int, stage: Stage) -> tuple[list[str], int]:
+    """The cells of the record at `start` and the index after it. Quotes that do not pair up are text."""
+    line = lines[start]
+    quote = "'" if layout.pasted and '"' not in line[:1] else '"'
+    if layout.boxed:
+        return line.rstrip().removeprefix("|").removesuffix("|").split("|"), start + 1
+    if quote in line:
+
+        def following() -> Iterator[str]:
+            for index in range(start, len(lines)):
+                yield lines[index] + "\n"
+            if stage is not Stage.END:
+                raise _Incomplete
+
+        reader = csv.reader(
+            following(),
+            delimiter=layout.separator,
+            quotechar=quote,
+            escapechar="\\" if quote == "'" else None,
+            skipinitialspace=True,
+            strict=True,
+        )
+        try:
+            return next(reader), start + reader.line_num
+        except csv.Error:
+            return [_unquoted(cell, quote) for cell in line.split(layout.separator)], start + 1
+    return line.split(layout.separator), start + 1
+
+
+def _unquoted(cell: str, quote: str) -> str:
+    bare = cell.strip()
+    return bare[1:-1] if len(bare) > 1 and bare[0] == bare[-1] == quote else cell

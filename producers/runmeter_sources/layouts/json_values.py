@@ -1,0 +1,109 @@
+"""Rows as JSON: one object, an array, JSON Lines, blocks run together, any of them inside a wrapper."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from runmeter_sources.cells import BadRow
+from runmeter_sources.layouts.reader import Stage, check_size
+from runmeter_sources.rows import Rows, identify
+from runmeter_sources.translation import Translation
+
+MAX_WRAPPERS = 3
+# Outside a value, brackets and commas only separate rows, so an array of any length is read piece by piece.
+_BETWEEN = re.compile(r"[\s,\[\]]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_DECODER = json.JSONDecoder()
+
+
+def rows_in(value: Any, depth: int = 0) -> Iterator[Any]:
+    """Unwrap `{"data": [...]}` and the like."""
+    if depth <= 2 * MAX_WRAPPERS:
+        if isinstance(value, list):
+            for item in value:
+                yield from rows_in(item, depth + 1)
+            return
+        if isinstance(value, dict) and not identify(tuple(value))[0]:
+            inner = [item for item in value.values() if isinstance(item, dict | list)]
+            if len(value) == len(inner) == 1 or (len(inner) == 1 and _is_rows(inner[0])):
+                yield from rows_in(inner[0], depth + 1)
+                return
+    yield value
+
+
+def _is_rows(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and identify(tuple(first))[0] is not None
+
+
+def translate_value(rows: Rows, value: Any, place: str, *, listed: bool = False) -> None:
+    """`listed` numbers the rows even if there is only one."""
+    found = list(rows_in(value))
+    for number, row in enumerate(found, 1):
+        item = f"item {number}" if listed or len(found) > 1 else ""
+        with rows.out.row(", ".join(filter(None, (place, item))), row):
+            if not isinstance(row, dict):
+                raise BadRow("a row must be a JSON object")
+            rows.translate(row)
+
+
+def decode_at(text: str, start: int) -> tuple[Any, int]:
+    """The value that starts at `start`, and where it ends. Raises ValueError or RecursionError."""
+    value, end = _DECODER.raw_decode(text, start)
+    if _SURROGATE.search(text, start, end):  # Java cuts texts in the middle of a pair
+        value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return value, end
+
+
+def decode_text(text: str) -> Any:
+    """The JSON value that a text holds, or the text itself."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+class JsonValues:
+    def __init__(self, out: Translation, source: str | None = None) -> None:
+        self.out = out
+        self.rows = Rows(out, source)
+        self._held = ""
+        self._line = 1
+
+    def feed(self, text: str, stage: Stage) -> None:
+        text = self._held + text
+        done = 0
+        end: int | None
+        while (start := _BETWEEN.match(text, done).end()) < len(text):  # type: ignore[union-attr]
+            line = self._line + text.count("\n", done, start)
+            try:
+                value, end = decode_at(text, start)
+            except (ValueError, RecursionError) as error:
+                if (end := _end_of_damage(text, start, error, stage)) is None:
+                    break
+                self.out.refuse(f"line {line}", _reason(error), text[start:end].rstrip())
+            else:
+                translate_value(self.rows, value, f"line {line}")
+            self._line, done = line + text.count("\n", start, end), end
+        self._held = text[done:]
+        check_size(len(self._held), self._line)
+
+
+def _end_of_damage(text: str, start: int, error: Exception, stage: Stage) -> int | None:
+    """Where the next row starts, or None if the rest of this one may be still to come."""
+    failed_at = error.pos if isinstance(error, json.JSONDecodeError) else start
+    if stage is not Stage.END and text.find("\n", failed_at) < 0:
+        return None
+    indent = min(start - text.rfind("\n", 0, start) - 1, 8)
+    if following := re.compile(rf"\n(?=[ \t\[]{{0,{indent}}}\{{)").search(text, start):
+        return following.end()
+    return len(text) if stage is Stage.END else None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    return f"not valid JSON: {error.msg if isinstance(error, json.JSONDecodeError) else error}"

@@ -1,0 +1,53 @@
+"""Readers are fed text as it comes, so one reader serves a payload, a huge file and a growing one."""
+
+from enum import Enum
+from typing import Protocol
+
+from runmeter_sources.translation import Translation
+
+MAX_RECORD_CHARS = 64 * 2**20
+
+
+class Unreadable(Exception):
+    """The input as a whole cannot be read, or cannot be read any further."""
+
+
+class Stage(Enum):
+    MORE = "more text follows at once"
+    QUIET = "the writer has paused: a record that looks complete is complete"
+    END = "nothing follows: an incomplete record is refused"
+
+
+class Reader(Protocol):
+    def feed(self, text: str, stage: Stage) -> None: ...
+
+
+class LineReader:
+    """Hands whole lines to `read`."""
+
+    def __init__(self, out: Translation) -> None:
+        self.out = out
+        self.line = 1  # the number of the first line that `read` is given
+        self._held: list[str] = []
+        self._partial = ""
+
+    def feed(self, text: str, stage: Stage) -> None:
+        lines = (self._partial + text).split("\n")
+        self._partial = lines.pop() if stage is not Stage.END or not lines[-1] else ""
+        lines = self._held + lines
+        used = self.read(lines, stage)
+        if sum(map(len, lines[used:])) > MAX_RECORD_CHARS // 2:
+            self.line, lines = self.line + used, lines[used:]
+            used = self.read(lines, Stage.END)
+        self.line += used
+        self._held = lines[used:]
+        check_size(len(self._partial), self.line + len(self._held))
+
+    def read(self, lines: list[str], stage: Stage) -> int:
+        """Translate the complete records and say how many lines they took. The rest is given again."""
+        raise NotImplementedError
+
+
+def check_size(characters: int, line: int) -> None:
+    if characters > MAX_RECORD_CHARS:
+        raise Unreadable(f"line {line} starts a record of over {MAX_RECORD_CHARS:,} characters")

@@ -1,0 +1,70 @@
+"""Choose a reader from how the text begins."""
+
+import re
+
+from runmeter_sources.layouts import delimited
+from runmeter_sources.layouts.json_values import JsonValues
+from runmeter_sources.layouts.reader import Reader, Stage, Unreadable
+from runmeter_sources.rows import identify, why_unknown
+from runmeter_sources.talend import lines as talend
+from runmeter_sources.translation import Translation
+
+HEAD_CHARS = 4 * 2**20
+UNDERSTOOD = """runmeter understands:
+  Talend            stats, log and meter rows: built-in files, console output, CSV, JSON, the AMC tables
+  Apache Hop        Workflow and Pipeline Logging rows (JSON, CSV, tables), execution folders, hop-run logs
+  REDCap Custodian  rcc_job_log as CSV, JSON Lines, INSERT statements or a table
+  OpenWFEru         .journal files
+  OpenLineage       events as JSON or JSON Lines"""
+
+_JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[\s*\]')
+_JSON_KEY = re.compile(r'"(\w[\w ]{0,40})"\s*:')
+_NO_ROWS = re.compile(r'(?:[\s\[\]{},]|"\w*"\s*:\s*\[\s*\])*')
+
+
+class Unrecognised(Unreadable):
+    """The text is in no known form."""
+
+
+class Recogniser:
+    """Holds text back until it can tell the form, and then feeds that form's reader."""
+
+    def __init__(self, out: Translation) -> None:
+        self.out = out
+        self.reader: Reader | None = None
+        self._head = ""
+
+    def feed(self, text: str, stage: Stage) -> None:
+        if self.reader is None:
+            text = self._head = self._head + text
+            self.reader = _reader_for(text[:HEAD_CHARS], self.out, whole=stage is Stage.END)
+            if self.reader is None:
+                if (stage is Stage.END or len(text) > HEAD_CHARS) and not _NO_ROWS.fullmatch(text[:10_000]):
+                    raise Unrecognised(_near_miss(text) or "it is in no form that runmeter knows")
+                return
+            self._head = ""
+        self.reader.feed(text, stage)
+
+
+def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
+    if _JSON_START.match(head):
+        return JsonValues(out) if identify(_json_keys(head))[0] else None
+    lines = head.split("\n")
+    for line in lines if whole else lines[:-1]:
+        if separator := talend.separator_of(line):
+            return talend.TalendLines(out, separator)
+        if delimited.header_layout(line):
+            return delimited.Delimited(out)
+        if layout := delimited.bare_layout(line):
+            return delimited.Delimited(out, layout)
+    return None
+
+
+def _json_keys(head: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_JSON_KEY.findall(head)))
+
+
+def _near_miss(text: str) -> str | None:
+    if _JSON_START.match(text):
+        return why_unknown(_json_keys(text[:HEAD_CHARS]))
+    return why_unknown(re.split(f"[{delimited.SEPARATORS}]", text[:4000].lstrip().partition("\n")[0]))

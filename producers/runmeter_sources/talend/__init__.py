@@ -1,0 +1,1 @@
+"""Talend's stats, log and meter rows."""

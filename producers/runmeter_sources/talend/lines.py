@@ -1,0 +1,123 @@
+"""Talend's built-in files and console output, which have no header and quote nothing."""
+
+import re
+
+from runmeter_sources.cells import BadRow
+from runmeter_sources.layouts.reader import LineReader, Stage, check_size
+from runmeter_sources.talend.rows import LOGS, METER, STATS, TalendRows, columns_for
+from runmeter_sources.translation import Translation
+
+_MOMENT = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?:\d\d[^;|]{0,24}"
+_ROW_START = re.compile(rf"(\[\w+\] )?(moment: )?{_MOMENT}([;|])[^\s;|\"][^;|]*\3")
+_CELL_NAME = re.compile(rf"(^|\|)(?:{'|'.join({*STATS, *METER, *LOGS})}):(?: |$)")
+
+
+def separator_of(line: str) -> str | None:
+    """`;` for a row of a built-in file, `|` for one on the console, None for any other line."""
+    start = _ROW_START.match(line)
+    return start[3] if start and line.count(start[3]) >= 10 else None
+
+
+def _undecorated(line: str) -> str:
+    """A hand-placed tLogRow may print its own name, and each column's."""
+    if line.startswith("[") and (start := _ROW_START.match(line)):
+        line = line[len(start[1]) :]
+    return _CELL_NAME.sub(r"\1", line) if line.startswith("moment: ") else line
+
+
+class TalendLines(LineReader):
+    def __init__(self, out: Translation, separator: str) -> None:
+        super().__init__(out)
+        out.source = "talend"
+        self.separator = separator
+        self.on_console = separator == "|"
+        self.rows = TalendRows(out)
+        self._ends_log = re.compile(rf"[{separator}](?:-?\d+)?$").search
+        self._log: list[str] = []  # the lines of a log row, whose message may still go on
+        self._log_line = 0
+
+    def read(self, lines: list[str], stage: Stage) -> int:
+        separator, stats, meter, log = self.separator, self.rows.stats, self.rows.meter, self._log
+        plain = 0
+        for number, line in enumerate(map(_undecorated, lines) if self.on_console else lines, self.line):
+            row = line.split(separator)
+            width = len(row)
+            if log:
+                if not self._starts_row(line, row):
+                    log.append(line)
+                    continue
+                self._close_log()
+            try:
+                if width == 14 and not row[7].isdigit() and not self.on_console:
+                    stats(row)
+                elif width == 15 and row[12].isdigit() and not row[7].isdigit() and not self.on_console:
+                    meter(row)
+                elif width >= 11 and row[7].isdigit() and (not self.on_console or _ROW_START.match(line)):
+                    log.append(line)
+                    self._log_line = number
+                    continue
+                elif not self._read_irregular(line, row):
+                    continue
+                plain += 1
+            except BadRow as error:
+                if not _is_header(row) and line.strip(f"{separator} "):
+                    self.out.refuse(f"line {number}", str(error), line)
+        self.out.accepted += plain
+        if log and (stage is Stage.END or (stage is Stage.QUIET and self._ends_log(log[-1]))):
+            self._close_log()
+        check_size(sum(map(len, log)), self._log_line)
+        return len(lines)
+
+    def _starts_row(self, line: str, row: list[str]) -> bool:
+        return (len(row) >= 12 and (row[7].isdigit() or row[4].isdigit())) or bool(_ROW_START.match(line))
+
+    def _read_irregular(self, line: str, row: list[str]) -> bool:
+        """Translate a row with separators inside its texts. False for a line that is no row at all."""
+        if self.on_console and not _ROW_START.match(line):
+            return False
+        columns, join = columns_for(row), self.separator.join
+        if columns is STATS:
+            row = row[:14] if not any(row[14:]) else [*row[:12], join(row[12:-1]), row[-1]]
+            self.rows.stats(row)
+        elif columns is METER and self.on_console:
+            self.rows.meter([*row[:14], join(row[14:])])
+        elif columns is METER:
+            self.rows.meter([*row[:11], join(row[11:-3]), *row[-3:]])
+        else:
+            raise BadRow(_wrong_width(row))
+        return True
+
+    def _close_log(self) -> None:
+        """The message runs to the last line that ends with a code; on the console, to the first."""
+        log, separator = self._log, self.separator
+        last = 0
+        if len(log) > 1:
+            ends = [
+                index
+                for index, line in enumerate(log)
+                if self._ends_log(line) and (index or line.count(separator) > 10) and line.strip(separator)
+            ]
+            last = (ends[0] if self.on_console else ends[-1]) if ends else len(log) - 1
+        record = "\n".join(log[: last + 1])
+        row = record.split(separator, 10)
+        message, found, code = row.pop().rpartition(separator)
+        try:
+            if not found:
+                raise BadRow("the log row ends before its code")
+            self.rows.log([*row, message, code])
+            self.out.accepted += 1
+        except BadRow as error:
+            self.out.refuse(f"line {self._log_line}", str(error), record)
+        if len(log) > last + 1 and not self.on_console:
+            for number, line in enumerate(log[last + 1 :], self._log_line + last + 1):
+                if line.strip(f"{separator} "):
+                    self.out.refuse(f"line {number}", _wrong_width(line.split(separator)), line)
+        log.clear()
+
+
+def _is_header(row: list[str]) -> bool:
+    return [cell.lower() for cell in row[:2]] == ["moment", "pid"]
+
+
+def _wrong_width(row: list[str]) -> str:
+    return f"the row has {len(row)} fields, where a log row has 12, a stats row 14 and a meter row 15"

@@ -1,0 +1,223 @@
+"""One stats, log or meter row as an event."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from runmeter_schemas.events import Event, Level, Outcome, RunHeader
+from runmeter_schemas.identity import content_id
+from runmeter_sources import cells
+from runmeter_sources.cells import BadRow, Row, safe_name, safe_text, to_json
+from runmeter_sources.translation import Translation
+
+_RUN = "moment pid father_pid root_pid system_pid project job job_repository_id job_version context origin"
+STATS = tuple(f"{_RUN} message_type message duration".split())
+METER = tuple(f"{_RUN} label count reference thresholds".split())
+LOGS = (
+    *("moment", "pid", "root_pid", "father_pid", "project", "job", "context"),
+    *("priority", "type", "origin", "message", "code"),
+)
+_STATS_KEYS, _METER_KEYS, _LOG_KEYS = ([*map(cells.column_key, kind)] for kind in (STATS, METER, LOGS))
+
+_LEVELS: dict[int | None, Level] = {
+    1: "trace",
+    2: "debug",
+    3: "info",
+    4: "warning",
+    5: "error",
+    6: "critical",
+}
+_OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "stopped": "stopped"}
+
+_BAND = re.compile(r"(.{0,255}?)\|([^|]*)\|([^|]*)\|\d+\|\d+\|\d+(?:#|$)")
+_RUNS_REMEMBERED = 20_000
+
+_name = lru_cache(maxsize=4096)(safe_name)
+
+
+def columns_for(row: Sequence[str]) -> tuple[str, ...] | None:
+    """Which kind of row this is, where no header says. A separator inside a text adds cells."""
+    if len(row) >= len(LOGS) and row[7].isdigit():
+        return LOGS
+    if len(row) == len(STATS):
+        return STATS
+    if len(row) > len(STATS):
+        return STATS if row[11] in ("begin", "end", "") and not row[12].isdigit() else METER
+    return None
+
+
+class _Run:
+    __slots__ = ("batch", "began", "events", "header", "moment", "order", "ts")
+
+    def __init__(self, header: RunHeader) -> None:
+        self.header = header
+        self.events: list[Event] = []
+        self.batch = -1
+        self.moment: str | None = None
+        self.began = self.ts = self.order = 0
+
+
+class TalendRows:
+    """Takes rows as texts in Talend's own column order, with "" for null."""
+
+    def __init__(self, out: Translation) -> None:
+        self.out = out
+        self.clock = out.clock("talend")
+        self._runs: dict[tuple[str, ...], _Run] = {}
+        self._older_runs: dict[tuple[str, ...], _Run] = {}
+
+    def __call__(self, row: Row) -> None:
+        if "messagetype" in row or "duration" in row:
+            self.stats([cells.text(row.get(key)) for key in _STATS_KEYS])
+        elif "count" in row:
+            self.meter([cells.text(row.get(key)) for key in _METER_KEYS])
+        else:
+            self.log([cells.text(row.get(key)) for key in _LOG_KEYS])
+
+    def stats(self, row: list[str]) -> None:
+        origin, phase, message, duration = row[10:]
+        run = self._run(tuple(row[1:10]), row[0])
+        seq = self.out.number(";".join(row))
+        step = origin and _name(origin)
+        if phase != "begin" and phase != "end":
+            phase, message = phase.lower(), message if phase == "" else message.lower()
+        if phase == "begin":
+            if not step:
+                run.began = run.ts
+            kind = "step_start" if step else "run_start"
+            run.events.append(Event(seq, run.ts, kind, step, None, None, seq if step else 0, order=run.order))  # type: ignore[arg-type]
+            return
+        if duration.isdecimal() and len(duration) < 11:
+            length: int | None = int(duration) * 1000
+        else:
+            length = cells.duration_us(cells.integer(duration, "duration"), "duration")
+        if not phase and message:
+            data = to_json({"duration": length and length // 1000})
+            word = safe_text(message)
+            run.events.append(Event(seq, run.ts, "log", step, "info", word, label="tStatCatcher", data=data))
+            return
+        if phase != "end":
+            raise BadRow(f"message_type must be begin or end, not {phase[:50]!r}")
+        if (status := _OUTCOMES.get(message) or _OUTCOMES.get(message.lower())) is None:
+            raise BadRow(f"an end's message must be success, failure or stopped, not {message[:50]!r}")
+        if step:
+            event = Event(seq, run.ts, "step_end", step, None, None, seq, status, length, order=run.order)
+        else:
+            ts, _ = self.clock.read(row[0], "moment", max(run.ts, run.began + (length or 0)))
+            # The whole row supersedes one that was read while its last digits were still unwritten.
+            event = Event(seq, ts, "run_end", status=status, duration_us=length, order=ts + len(duration))
+        run.events.append(event)
+
+    def meter(self, row: list[str]) -> None:
+        origin, label, counted, reference, thresholds = row[10:]
+        run = self._run(tuple(row[1:10]), row[0])
+        rows = int(counted) if counted.isdecimal() and len(counted) < 11 else cells.count(counted, "count")
+        if rows is None:
+            raise BadRow("count is empty")
+        bands, data = _bands(thresholds)
+        # Likewise, thresholds that were cut short do not make another pass of the meter.
+        part = self.out.number(";".join(row[:-1]))
+        event = Event(
+            part ^ len(thresholds),
+            run.ts,
+            "meter",
+            _name(origin),
+            part=part,
+            label=_name(label or origin or "rows"),
+            count=rows,
+            reference_count=cells.count(reference, "reference") if reference else None,
+            bands=bands,
+            data=data,
+            order=len(thresholds),
+        )
+        run.events.append(event)
+
+    def log(self, row: list[str]) -> None:
+        moment, pid, root, father, project, job, context, priority, channel, origin, message, code = row
+        run = self._run((pid, father, root, "", project, job, "", "", context), moment)
+        rank = _small_integer(priority, "priority")
+        event = Event(
+            self.out.number(";".join(row)),
+            run.ts,
+            "log",
+            _name(origin),
+            _LEVELS.get(rank) or ("warning" if channel == "tWarn" else "error"),
+            safe_text(message),
+            label=_name(channel) or None,
+            code=_small_integer(code, "code"),
+            data=None if rank in _LEVELS else to_json({"priority": rank}),
+            order=run.order,
+        )
+        run.events.append(event)
+
+    def _run(self, columns: tuple[str, ...], moment: str) -> _Run:
+        """The row's run, with its `ts`, `order` and `events` made ready for the row."""
+        if (run := self._runs.get(columns)) is None:
+            if len(self._runs) > _RUNS_REMEMBERED:
+                self._older_runs, self._runs = self._runs, {}
+            run = self._older_runs.get(columns) or _Run(
+                _header(columns, self.clock.read(moment, "moment")[1])
+            )
+            self._runs[columns] = run
+        if moment == run.moment:
+            run.order += 1
+        else:
+            run.order = run.ts = self.clock.read(moment, "moment", run.ts)[0]
+            run.moment = moment
+        if run.batch != self.out.batch:
+            run.events, run.batch = self.out.events(run.header), self.out.batch
+        return run
+
+
+def _header(columns: tuple[str, ...], zone: str | None) -> RunHeader:
+    pid, father, root, system_pid, project, job, repository_id, version, context = columns
+    if not pid or not job:
+        raise BadRow(f"{'job' if pid else 'pid'} is empty")
+    if len(pid) + len(father) + len(root) > 240:
+        raise BadRow("pid, father_pid and root_pid are too long")
+    father, root = father or pid, root or pid
+    is_child = father != pid
+    # Log rows have no repository id. It comes first so that the fuller details are the greater text.
+    details = {"job_repository_id": _name(repository_id)} if repository_id else {}
+    if is_child or root != pid:
+        details |= {"father_pid": father, "root_pid": root}
+    return RunHeader(
+        content_id("talend", project, job, pid, root),
+        _name(job),
+        _name(project) or None,
+        _name(context) or None,
+        "talend",
+        pid,
+        alias=f"talend:{root}:{pid}",
+        parent_alias=f"talend:{root}:{father}" if is_child else None,
+        root_alias=f"talend:{root}:{root}" if root != pid else None,
+        pid=_small_integer(system_pid, "system_pid"),
+        version=_name(version) or None,
+        timezone=zone,
+        details=to_json(details) if details else None,
+    )
+
+
+def _small_integer(written: str, column: str) -> int | None:
+    return int(written) if written.isdecimal() and len(written) < 11 else cells.integer(written, column)
+
+
+@lru_cache(maxsize=1024)
+def _bands(thresholds: str) -> tuple[str | None, str | None]:
+    """The bands, and the column as written, colours included, for the `amcmeter` view."""
+    if not thresholds:
+        return None, None
+    thresholds = safe_name(thresholds)
+    bands: dict[str, list[float | None]] = {}
+    for name, low, high in _BAND.findall(thresholds):
+        bounds = [_bound(low), _bound(high)]
+        # A bound may be a Java expression, whose value is not in the row.
+        if all(bound is not None or not written for bound, written in zip(bounds, (low, high), strict=True)):
+            bands[name if name and name not in bands else f"{name} {low} to {high}".strip()] = bounds
+    return (to_json(bands) if bands else None), to_json({"thresholds": thresholds})
+
+
+def _bound(written: str) -> float | None:
+    if not re.fullmatch(r"-?\d{1,18}(?:\.\d+)?", written):
+        return None
+    return float(written) if "." in written else int(written)
