@@ -93,11 +93,8 @@ def _count_pending(spool: Spool) -> int:
 
 def _ends_with_this_process(folder: Path) -> bool:
     """Whether this is a container's main program, or its child, and the folder is on no volume."""
-    if os.getpid() != 1 and os.getppid() != 1:
-        return False
-    with suppress(OSError):
-        mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
-        kinds = {Path(fields[1]): fields[2] for fields in mounts}
-        home = next(kinds[path] for path in folder.resolve().parents if path in kinds)
-        return kinds[Path("/")] == "overlay" and home in ("overlay", "tmpfs")
-    return False
+    return (
+        1 in (os.getpid(), os.getppid())
+        and segments.file_system(Path("/")) == "overlay"
+        and segments.file_system(folder) in ("overlay", "tmpfs")
+    )

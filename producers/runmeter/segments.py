@@ -1,16 +1,19 @@
 """The files of a spool.
 
 A segment, format 1, is lines of text. `#TAG MESSAGE` declares an emitter, as a JSON message with no
-events, and `TAG EVENT` is one of its events. Its writer holds a lock on it, which the system releases
-however that process ends. Once unlocked it never changes, and anyone may ship and then delete it.
+events, and `TAG EVENT` is one of its events. Anything after the last newline is to be ignored. Its
+writer holds a lock on it, which the system releases however that process ends. Once unlocked it never
+changes, and anyone may ship and then delete it.
 """
 
 import io
+import mmap
 import os
 import sys
 import time
 import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from runmeter.settings import Settings
@@ -49,13 +52,40 @@ def create(folder: Path, destination: str) -> tuple[Path, io.FileIO]:
         with io.FileIO(folder / DESTINATION_FILE, "w", opener=_open_private) as note:
             note.write(os.fsencode(destination))
     path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
-    file = io.FileIO(path, "x", opener=_open_private)
-    _set_lock(file, True)
+    file = io.FileIO(path, "x+", opener=_open_private)
+    with suppress(OSError):  # where there are no locks, nobody else can claim it either
+        _set_lock(file, True)
     return path, file
 
 
 def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def map_for_writing(path: Path, file: io.FileIO, size: int) -> mmap.mmap | None:
+    """Memory that is the file itself, so that a line costs no system call and still outlives a kill.
+
+    Only where space can be set aside for certain: elsewhere a full disk would crash the writer.
+    """
+    if sys.platform == "linux" and file_system(path.parent) in ("ext4", "xfs", "tmpfs"):
+        with suppress(OSError):
+            os.posix_fallocate(file.fileno(), 0, size)
+            mapped = mmap.mmap(file.fileno(), size)
+            mapped.seek(file.tell())
+            return mapped
+    return None
+
+
+@cache
+def file_system(folder: Path) -> str | None:
+    """The type of the mount that holds a folder, on Linux."""
+    try:
+        mounts = [line.split() for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()]
+        kinds = {Path(fields[1].replace("\\040", " ")): fields[2] for fields in mounts}
+        folder = folder.resolve()
+    except (OSError, IndexError):
+        return None
+    return next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None)
 
 
 def claim(path: Path) -> io.FileIO | None:

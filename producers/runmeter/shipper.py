@@ -117,6 +117,8 @@ class Shipper:
                 from runmeter.courier import Courier
 
                 self._courier = Courier(self.settings)
+        if self.spool.is_mapped:
+            self.spool.seal()
         if self._down or (first and self.settings.kafka):  # Kafka's client hides a refused connection
             self._waiting_since = time.monotonic()
             self._courier.probe()

@@ -1,6 +1,7 @@
 """Where a process puts its events until they are acknowledged."""
 
 import io
+import mmap
 import threading
 import time
 from collections.abc import Callable
@@ -11,9 +12,11 @@ from runmeter import segments
 from runmeter.notices import say
 from runmeter_schemas.events import Event
 
-SEGMENT_BYTES = 900_000
+SEGMENT_BYTES = 850_000
 MEMORY_BYTES = 32 * 2**20  # the cap while the disk cannot be written
+_BUSY_BYTES = 16_000  # a segment that reaches this size within a second is worth mapping
 _RECOUNT_S = 0.5
+_DISK_RETRY_S = 5
 
 # The share of the cap that each kind of event may fill, so that the least telling go first.
 _ROUTINE_SHARE = 0.75
@@ -22,6 +25,30 @@ _OTHER_SHARE = 0.95
 
 Sealed = Path | bytes
 Place = tuple[object, int]
+
+
+class _Draft:
+    """The segment that is being written: a file, a mapping of that file, or memory."""
+
+    def __init__(self) -> None:
+        self.writer: io.FileIO | mmap.mmap | io.BytesIO = io.BytesIO()
+        self.file: tuple[Path, io.FileIO] | None = None
+        self.declared: set[bytes] = set()
+        self.size = 0
+        self.unchecked_size = 0  # how far it may grow before it needs another look
+        self.opened_at = 0.0
+
+    def close(self) -> Sealed:
+        if not self.file:
+            self.writer.seek(0)
+            return self.writer.read(self.size)
+        path, file = self.file
+        if self.writer is not file:
+            self.writer.close()
+        with suppress(OSError):
+            file.truncate(self.size)
+        segments.release(file)
+        return path
 
 
 class Spool:
@@ -35,72 +62,64 @@ class Spool:
         self._start_empty()
 
     def _start_empty(self) -> None:
-        # Re-entrant, because signal handlers and finalizers log too.
-        self.lock = threading.RLock()
+        self.lock = threading.RLock()  # re-entrant, because signal handlers and finalizers log too
         self.sealed: list[Sealed] = []  # this process's finished segments, oldest first
-        self._file: io.FileIO | io.BytesIO = io.BytesIO()
-        self._path: Path | None = None
-        self._declared: set[bytes] = set()
-        self._size = 0
-        self._unchecked_size = 0  # how far the segment may grow before the cap needs another look
+        self._draft = _Draft()
         self._others = 0  # bytes in other segments, when last counted
         self._recount_at = self._disk_retry_at = 0.0
 
     def after_fork(self) -> None:
         with suppress(OSError):
-            self._file.close()
+            self._draft.writer.close()
+            if self._draft.file:
+                self._draft.file[1].close()
         self._start_empty()
 
     def append(self, declaration: bytes, line: bytes, event: Event) -> bool:
         """Whether the line was kept."""
+        length = len(line)
         with self.lock:
-            size = self._size + len(line)
-            if size <= self._unchecked_size and declaration in self._declared:
+            draft = self._draft
+            if draft.size + length < draft.unchecked_size and declaration in draft.declared:
+                # Counted first: an exception from a signal handler can arrive as the write returns.
+                draft.size += length
                 try:
-                    if self._file.write(line) == len(line):
-                        self._size = size
+                    if draft.writer.write(line) == length:
                         return True
                 except (OSError, ValueError):
                     pass
+                draft.size -= length
                 self.seal()
             return self._append_checked(declaration, line, event)
 
     def place_of_last(self, line: bytes) -> Place:
-        return self._file, self._size - len(line)
+        return self._draft, self._draft.size - len(line)
 
     def overwrite(self, place: Place, line: bytes) -> bool:
         """Replace a line with one of its length, unless its segment is sealed. The caller holds the lock."""
-        file = self._file
-        if place[0] is not file:
+        draft = self._draft
+        if place[0] is not draft:
             return False
         try:
             try:
-                file.seek(place[1])
-                return file.write(line) == len(line)
+                draft.writer.seek(place[1])
+                return draft.writer.write(line) == len(line)
             finally:
-                file.seek(0, io.SEEK_END)
+                draft.writer.seek(draft.size)
         except (OSError, ValueError):
             return False
 
     def seal(self) -> None:
         """Finish the open segment, so that it can be shipped."""
-        if not self._declared:  # checked without the lock, which an interrupted writer may hold
-            return
-        with self.lock:
-            file, self._file = self._file, io.BytesIO()
-            path, self._path = self._path, None
-            self._declared = set()
-            self._size = self._unchecked_size = 0
-            self._recount_at = 0
-            if isinstance(file, io.FileIO) and path:
-                segments.release(file)
-                self.sealed.append(path)
-            elif isinstance(file, io.BytesIO) and file.tell():
-                self.sealed.append(file.getvalue())
+        if self._draft.declared:  # checked without the lock, which an interrupted writer may hold
+            with self.lock:
+                draft, self._draft, self._recount_at = self._draft, _Draft(), 0
+                if segment := draft.close():
+                    self.sealed.append(segment)
 
     @property
-    def is_writing(self) -> bool:
-        return bool(self._declared)
+    def is_mapped(self) -> bool:
+        return isinstance(self._draft.writer, mmap.mmap)
 
     @property
     def holds_memory(self) -> bool:
@@ -108,43 +127,52 @@ class Spool:
 
     def _append_checked(self, declaration: bytes, line: bytes, event: Event) -> bool:
         segment_bytes = min(SEGMENT_BYTES, self.cap // 16)
-        if self._size + len(line) > segment_bytes:
+        if self._draft.size + len(declaration) + len(line) > segment_bytes:
             self.seal()
-        cap = self._cap_now()
-        routine = event.kind == "log" and event.level not in _SHARES
-        share = _ROUTINE_SHARE if routine else _SHARES.get(event.level or event.kind, _OTHER_SHARE)
-        text = line if declaration in self._declared else declaration + line
-        if self._others + self._size + len(text) > cap * share:
+        draft, now = self._draft, time.monotonic()
+        opening = not draft.declared
+        on_disk = now >= self._disk_retry_at if opening else draft.file is not None
+        cap = self.cap if on_disk or not self.folder else min(self.cap, MEMORY_BYTES)
+        if now >= self._recount_at:
+            self._others, self._recount_at = self._count_others(on_disk), now + _RECOUNT_S
+        text = line if declaration in draft.declared else declaration + line
+        if self._others + draft.size + len(text) > cap * _share(event):
             return False
-        opening = not self._declared
+        size = draft.size
         try:
-            if opening and self.folder and time.monotonic() >= self._disk_retry_at:
-                self._path, self._file = segments.create(self.folder, self.destination)
-            self._declared.add(declaration)
-            if self._file.write(text) != len(text):
-                raise OSError("the disk is full")
+            if opening and on_disk and self.folder:
+                draft.file = segments.create(self.folder, self.destination)
+                draft.writer, draft.opened_at = draft.file[1], now
+            draft.declared.add(declaration)
+            draft.size += len(text)
+            if draft.writer.write(text) != len(text):
+                raise OSError(0, "the disk is full")
         except (OSError, ValueError) as error:
             say(f"cannot write to {self.folder} ({getattr(error, 'strerror', error)}); events wait in memory")
-            self.seal()  # readers ignore a torn last line
-            self._disk_retry_at = time.monotonic() + 5
-            self._recount_at = 0
-            return self._append_checked(declaration, line, event)
-        self._size += len(text)
-        self._unchecked_size = min(segment_bytes, int(cap * _ROUTINE_SHARE) - self._others)
+            draft.size = size
+            self.seal()
+            self._disk_retry_at, self._recount_at = now + _DISK_RETRY_S, 0
+            return on_disk and self._append_checked(declaration, line, event)
+        room = min(segment_bytes, int(cap * _ROUTINE_SHARE) - self._others)
+        draft.unchecked_size = room if draft.size >= _BUSY_BYTES else min(room, _BUSY_BYTES)
+        busy = size < _BUSY_BYTES <= draft.size < room == segment_bytes and now - draft.opened_at < 1
+        if busy and draft.file:
+            draft.writer = segments.map_for_writing(*draft.file, segment_bytes) or draft.writer
         if opening:
             self.on_activity()
         return True
 
-    def _cap_now(self) -> int:
-        """The cap of the disk or of memory, whichever is in use, with its content counted afresh."""
-        now = time.monotonic()
-        on_disk = self._path is not None if self._declared else now >= self._disk_retry_at
+    def _count_others(self, on_disk: bool) -> int:
         if not self.folder:
-            return self.cap
-        if now >= self._recount_at:
-            self._recount_at = now + _RECOUNT_S
-            if on_disk:
-                self._others = max(0, segments.disk_usage(self.folder) - self._size)
-            else:
-                self._others = sum(len(segment) for segment in self.sealed if isinstance(segment, bytes))
-        return self.cap if on_disk else min(self.cap, MEMORY_BYTES)
+            return 0
+        if not on_disk:
+            return sum(len(segment) for segment in self.sealed if isinstance(segment, bytes))
+        writer = self._draft.writer
+        own = len(writer) if isinstance(writer, mmap.mmap) else self._draft.size
+        return max(0, segments.disk_usage(self.folder) - own)
+
+
+def _share(event: Event) -> float:
+    if event.kind == "log":
+        return _SHARES.get(event.level or "info", _ROUTINE_SHARE)
+    return _SHARES.get(event.kind, _OTHER_SHARE)

@@ -70,8 +70,10 @@ def is_secret_name(name: str) -> bool:
 def suspect_positions(payload: bytes) -> Iterator[int]:
     """Where text, plain or JSON-encoded, may hold a secret. Far cheaper than masking it."""
     lowered = payload.lower()
+    # Most lines of a log differ only in their numbers, and no hint has a digit.
+    distinct = b"\n".join(set(lowered.translate(None, b"0123456789").split(b"\n")))
     for hint, pattern in _SUSPECTS.items():
-        if hint in lowered:
+        if hint in distinct:
             yield from (match.start() for match in pattern.finditer(lowered))
 
 
