@@ -9,7 +9,7 @@ import msgspec
 
 from runmeter_schemas.fitting import clip
 from runmeter_schemas.limits import MAX_DURATION_US, MAX_NAME_BYTES, MAX_TEXT_BYTES
-from runmeter_schemas.masking import MASK, is_secret_name, mask, may_hold_secret
+from runmeter_schemas.masking import mask, mask_value, may_hold_secret
 
 Row = Mapping[str, Any]  # keyed by `column_key`
 
@@ -105,15 +105,15 @@ def to_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def decode_text(written: str) -> Any:
+    """The JSON value that a text holds, or the text itself."""
+    try:
+        return msgspec.json.decode(written)
+    except (ValueError, RecursionError):
+        return written
+
+
 def safe_json(value: Any) -> str:
     """JSON text with secrets masked, of any size."""
     written = to_json(value)
-    return to_json(_masked(value)) if may_hold_secret(written) else written
-
-
-def _masked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: MASK if is_secret_name(str(name)) else _masked(one) for name, one in value.items()}
-    if isinstance(value, list):
-        return [_masked(one) for one in value]
-    return mask(value) if isinstance(value, str) else value
+    return to_json(mask_value(value)) if may_hold_secret(written) else written

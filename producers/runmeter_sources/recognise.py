@@ -2,11 +2,15 @@
 
 import re
 
-from runmeter_sources.layouts import delimited
+from runmeter_sources.hop.console import COLOUR, HopConsole
+from runmeter_sources.hop.text import PREFIX
+from runmeter_sources.layouts import delimited, sql_dump
 from runmeter_sources.layouts.json_values import JsonValues
 from runmeter_sources.layouts.reader import Reader, Stage, Unreadable
+from runmeter_sources.openwferu.journal import Journal
 from runmeter_sources.rows import identify, why_unknown
 from runmeter_sources.talend import lines as talend
+from runmeter_sources.talend.boxes import FIRST_CELL, TalendBoxes
 from runmeter_sources.translation import Translation
 
 HEAD_CHARS = 4 * 2**20
@@ -18,6 +22,7 @@ UNDERSTOOD = """runmeter understands:
   OpenLineage       events as JSON or JSON Lines"""
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[\s*\]')
+_JOURNAL_START = re.compile(r"(?:[ \t]*(?:#.*)?\n)*--- *\n+- :\w+ *\n+- \d")
 _JSON_KEY = re.compile(r'"(\w[\w ]{0,40})"\s*:')
 _NO_ROWS = re.compile(r'(?:[\s\[\]{},]|"\w*"\s*:\s*\[\s*\])*')
 
@@ -49,6 +54,10 @@ class Recogniser:
 def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
     if _JSON_START.match(head):
         return JsonValues(out) if identify(_json_keys(head))[0] else None
+    if _JOURNAL_START.match(head):
+        return Journal(out)
+    if sql_dump.holds_known_rows(head):
+        return sql_dump.SqlDump(out)
     lines = head.split("\n")
     for line in lines if whole else lines[:-1]:
         if separator := talend.separator_of(line):
@@ -57,6 +66,10 @@ def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
             return delimited.Delimited(out)
         if layout := delimited.bare_layout(line):
             return delimited.Delimited(out, layout)
+        if PREFIX.match(COLOUR.sub("", line)):
+            return HopConsole(out)
+        if FIRST_CELL.match(line):
+            return TalendBoxes(out)
     return None
 
 

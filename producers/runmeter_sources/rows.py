@@ -5,6 +5,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from runmeter_sources.cells import BadRow, Row, column_key
+from runmeter_sources.hop.executions import HopExecutions
+from runmeter_sources.hop.snapshots import HopSnapshots
+from runmeter_sources.openlineage import LineageEvents
+from runmeter_sources.redcap import RedcapRows
 from runmeter_sources.talend.rows import TalendRows
 from runmeter_sources.translation import TITLES, Translation
 
@@ -20,6 +24,12 @@ KINDS = (
     Kind("talend", ("moment", "pid", "job", "count"), TalendRows),
     Kind("talend", ("moment", "pid", "job", "priority"), TalendRows),
     Kind("talend", ("moment", "pid", "job", "message", "duration"), TalendRows),
+    Kind("hop", ("loggingDate", "pipelineName", "pipelineLogChannelId"), HopSnapshots),
+    Kind("hop", ("loggingDate", "workflowName", "workflowLogChannelId"), HopSnapshots),
+    Kind("hop", ("executionType", "id", "name"), HopExecutions),
+    Kind("redcap", ("log_date", "script_name", "script_run_time", "job_duration", "level"), RedcapRows),
+    Kind("openlineage", ("eventTime", "job"), LineageEvents),
+    Kind("openlineage", ("eventTime", "dataset"), LineageEvents),
 )
 
 
@@ -33,8 +43,9 @@ def identify(columns: tuple[str, ...]) -> tuple[Kind | None, list[str]]:
 def why_unknown(columns: Iterable[str], source: str | None = None) -> str | None:
     """What a row lacks, if it is meant as one of `source`'s or comes close to some kind."""
     keys = [column_key(column) for column in columns]
-    kinds = (kind for kind in KINDS if source in (None, kind.source))
-    nearest = max(kinds, key=lambda kind: len(kind.columns) - 1.1 * len(_missing(kind, keys)))
+    if not (kinds := [kind for kind in KINDS if source in (None, kind.source)]):
+        return None
+    nearest = min(kinds, key=lambda kind: len(_missing(kind, keys)) / len(kind.columns))
     missing = _missing(nearest, keys)
     if source is None and len(nearest.columns) - len(missing) < 2:
         return None

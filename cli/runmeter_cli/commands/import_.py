@@ -1,7 +1,8 @@
 import itertools
+import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -21,6 +22,12 @@ MAX_WARNINGS = 50
 @click.option(
     "--replace", is_flag=True, help="First erase the runs that the input names. Give all their files."
 )
+@click.option(
+    "--follow", is_flag=True, help="Keep reading as files and tables grow, and resume after a restart."
+)
+@click.option(
+    "--table", "tables", multiple=True, metavar="NAME", help="Read only this table or view of a database."
+)
 @click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2027.")
 @click.option("--encoding", help="The files' encoding, if it is not UTF-8, UTF-16 or ISO-8859-15.")
 @click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text")
@@ -28,6 +35,8 @@ def command(
     inputs: tuple[str, ...],
     timezone: str | None,
     replace: bool,
+    follow: bool,
+    tables: tuple[str, ...],
     day_first: bool | None,
     encoding: str | None,
     output_format: str,
@@ -37,19 +46,22 @@ def command(
     Takes files, folders, gzip, - for standard input, and database URLs such as
     mysql://user:password@host/amc. Importing the same rows again counts nothing twice.
     """
-    from runmeter_sources.importing.inputs import STDIN, read_all
-    from runmeter_sources.importing.session import Eraser, Options, Shipper
+    from runmeter_sources.importing.inputs import STDIN, follow_all, read_all
+    from runmeter_sources.importing.session import Options
+    from runmeter_sources.importing.shipping import Eraser, Shipper, ZoneClash
 
-    options = Options(Settings.load(), timezone, day_first, encoding)
+    options = Options(Settings.load(), timezone, day_first, encoding, tables, follow)
     if timezone:
         _ = options.zone_of("").canonical
     if encoding:
         try:
-            b"".decode(encoding) + "a".encode(encoding).decode(encoding)
+            "a".encode(encoding)
         except LookupError as error:
             raise click.BadParameter(str(error), param_hint="--encoding") from error
     if replace and STDIN in inputs:
         raise click.UsageError("--replace reads its input twice, so it cannot read standard input")
+    if follow and (replace or (STDIN in inputs and len(inputs) > 1)):
+        raise click.UsageError("--follow goes neither with --replace nor with both standard input and files")
     if replace:
         eraser = Eraser(options)
         with _progress("Finding the runs to replace", eraser.tally):
@@ -57,9 +69,17 @@ def command(
         if eraser.tally.failed:
             raise click.ClickException(f"{printable(eraser.tally.failed[0])}. Nothing was erased.")
         eraser.erase()
-    shipper = Shipper(options, _warner(limit=MAX_WARNINGS))
-    with _progress("Importing", shipper.tally):
-        read_all(shipper, inputs)
+    shipper = Shipper(options, _warner(limit=None if follow else MAX_WARNINGS))
+    try:
+        if follow:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt), _progress("Following", shipper.tally):
+                follow_all(shipper, inputs)
+        else:
+            with _progress("Importing", shipper.tally):
+                read_all(shipper, inputs)
+    except ZoneClash as clash:
+        raise click.ClickException(f"the import was refused: {clash} with all of that run's files") from clash
     sys.exit(_summarise(shipper.tally, output_format))
 
 
@@ -110,4 +130,4 @@ def _summarise(tally: "Tally", output_format: str) -> int:
         click.echo(f"{read:,} rows read, {tally.accepted:,} accepted, {tally.refused:,} refused.")
         for source, zone in tally.zones.items():
             click.echo(f"{TITLES[source]}'s times with no offset were read as {zone.name} ({zone.why}).")
-    return int(bool(tally.refused or tally.failed or tally.turned_down or nothing_known))
+    return int(bool(tally.refused or tally.failed or nothing_known))

@@ -4,11 +4,12 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from runmeter_sources.decoding import decoder_for
+from runmeter_sources.importing.hop_folders import execution_files, read_execution
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage, Unreadable
 from runmeter_sources.recognise import Recogniser, Unrecognised
@@ -17,11 +18,13 @@ CHUNK_BYTES = 2**20
 GZIP_MAGIC = b"\x1f\x8b"
 
 
-def files_under(path: Path) -> Iterator[Path]:
+def files_under(path: Path, on_error: Callable[[str, object], None] = lambda *_: None) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    for folder, subfolders, names in os.walk(path):
+    for folder, subfolders, names in os.walk(
+        path, onerror=lambda error: on_error(error.filename, error.strerror)
+    ):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from filter(Path.is_file, paths)
@@ -70,6 +73,20 @@ def read_stream(session: Session, origin: str, stream: io.BufferedReader) -> Non
     feed.write(b"", Stage.END)
 
 
+def starts_with(path: Path, magic: bytes) -> bool:
+    if not os.access(path, os.R_OK) or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(magic)) == magic
+
+
+def is_read_whole(path: Path) -> bool:
+    return starts_with(path, GZIP_MAGIC) or bool(execution_files(path))
+
+
 def read_file(session: Session, path: Path) -> None:
+    if execution := execution_files(path):
+        read_execution(session, execution)
+        return
     with path.open("rb") as stream:
         read_stream(session, str(path), stream)

@@ -1,24 +1,111 @@
-"""Read everything that was asked for, once."""
+"""Read everything that was asked for, once or for as long as it keeps growing."""
 
 import io
+import os
+import re
+import select
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from runmeter_sources.importing import files
+from runmeter_sources.importing import files, hop_folders
+from runmeter_sources.importing.follow import FileFollower
 from runmeter_sources.importing.session import Session
+from runmeter_sources.layouts.reader import Stage, Unreadable
+
+if TYPE_CHECKING:
+    from runmeter_sources.importing.database import Database
 
 STDIN = "-"
+STDIN_NAME = "standard input"
+POLL_S = 0.5
+_URL = re.compile(r"[\w+:]{2,}://")
 
 
-def read_all(session: Session, inputs: Iterable[str]) -> None:
+def read_all(session: Session, inputs: Sequence[str]) -> None:
+    executions_read = set()
     for name in inputs:
         if name == STDIN:
-            with files.reporting(session, "standard input", named=True):
-                files.read_stream(session, "standard input", cast(io.BufferedReader, sys.stdin.buffer))
+            with files.reporting(session, STDIN_NAME, named=True):
+                files.read_stream(session, STDIN_NAME, cast(io.BufferedReader, sys.stdin.buffer))
+        elif url := _database_url(name):
+            with files.reporting(session, _without_password(name), named=True):
+                _connect(session, url).read()
         else:
-            for path in files.files_under(Path(name)):
+            for path in files.files_under(Path(name), session.fail):
                 with files.reporting(session, str(path), named=path == Path(name)):
+                    execution = hop_folders.execution_files(path)
+                    if execution in executions_read or hop_folders.holds_sampled_rows(path):
+                        continue
+                    if execution:
+                        executions_read.add(execution)
                     files.read_file(session, path)
     session.flush()
+
+
+def follow_all(session: Session, inputs: Sequence[str]) -> None:
+    """Returns only when standard input ends, or when there is nothing that can be followed."""
+    if STDIN in inputs:
+        with files.reporting(session, STDIN_NAME, named=True):
+            _follow_stdin(session)
+        session.flush()
+        return
+    polls: list[Callable[[], None]] = []
+    for name in inputs:
+        if url := _database_url(name):
+            with files.reporting(session, _without_password(name), named=True):
+                polls.append(_patient_poll(_connect(session, url)))
+        else:
+            polls.append(FileFollower(session, Path(name)).poll)
+    while polls:
+        began = time.process_time()
+        for poll in polls:
+            poll()
+        session.flush()
+        # Scanning a folder of many thousand files must not keep a core busy.
+        time.sleep(min(max(POLL_S, 5 * (time.process_time() - began)), 10))
+
+
+def _follow_stdin(session: Session) -> None:
+    feed = files.Feed(session, STDIN_NAME)
+    while chunk := os.read(sys.stdin.fileno(), files.CHUNK_BYTES):
+        feed.write(chunk, Stage.MORE)
+        if os.name == "nt" or not select.select([sys.stdin], [], [], POLL_S)[0]:
+            feed.write(b"", Stage.QUIET)
+        session.flush()
+    feed.write(b"", Stage.END)
+
+
+def _patient_poll(database: "Database") -> Callable[[], None]:
+    """A database that goes away is reported once, and waited for."""
+    away = False
+
+    def poll() -> None:
+        nonlocal away
+        try:
+            database.poll()
+            away = False
+        except Unreadable as error:
+            if not away:
+                database.session.warn(f"{database.name}: {error}; trying again")
+            away = True
+
+    return poll
+
+
+def _connect(session: Session, url: str) -> "Database":
+    from runmeter_sources.importing.database import Database
+
+    return Database(session, url)
+
+
+def _database_url(name: str) -> str | None:
+    if _URL.match(name):
+        return name
+    return f"sqlite:///{name}" if files.starts_with(Path(name), b"SQLite format 3\0") else None
+
+
+def _without_password(url: str) -> str:
+    return re.sub(r"(?<=://)([^:/@]*):.*@", r"\1:***@", url).partition("?")[0]

@@ -113,6 +113,8 @@ class Delimited(LineReader):
         """Make sense of a record with too few or too many cells, where there is one way to."""
         row, end = _quoted_cells(layout, lines, start, stage)
         whole_width = len(row)
+        if len(filled := _with_empty_cells(row, identify(layout.columns or ())[1])) == width:
+            return filled, end
         while len(row) < width and self._free and len(row) > self._free[0]:
             if len(self._free) > 1 and len(row) - 1 not in self._free:
                 break
@@ -131,14 +133,17 @@ class Delimited(LineReader):
         elif len(row) > width and len(self._free) == 1:
             first, last = self._free[0], self._free[0] + len(row) - width + 1
             row[first:last] = [layout.separator.join(row[first:last])]
-        elif len(row) < width:
-            row = _with_empty_cells(row, identify(layout.columns or ())[1])
         return (row, end) if len(row) == width else None
 
 
 def _with_empty_cells(row: list[str], keys: list[str]) -> list[str]:
     """Put back the cells that a copy loses because they are empty."""
-    if len(row) == len(keys) - 2 and "project" in keys and "instance" in keys:
+    if (
+        len(row) == len(keys) - 2
+        and "project" in keys
+        and "instance" in keys
+        and _DATE.match(row[-1].strip())
+    ):
         given = iter(row)
         return ["" if key in ("project", "instance") else next(given) for key in keys]
     lost = set(keys[len(row) :])

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from runmeter_sources.cells import BadRow
 from runmeter_sources.layouts.reader import Stage, check_size
 from runmeter_sources.rows import Rows, identify
@@ -56,14 +54,6 @@ def decode_at(text: str, start: int) -> tuple[Any, int]:
     if _SURROGATE.search(text, start, end):  # Java cuts texts in the middle of a pair
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return value, end
-
-
-def decode_text(text: str) -> Any:
-    """The JSON value that a text holds, or the text itself."""
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 class JsonValues:

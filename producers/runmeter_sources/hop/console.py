@@ -1,0 +1,211 @@
+"""What hop-run and Hop Server print. There are no ids, so runs are worked out from the lines' order."""
+
+import re
+from dataclasses import dataclass, field
+
+from runmeter_schemas.events import Event, RunHeader
+from runmeter_schemas.identity import content_id, content_number
+from runmeter_sources.cells import BadRow, safe_name
+from runmeter_sources.hop import model
+from runmeter_sources.hop.text import PREFIX, Line, RunLog, parse_line
+from runmeter_sources.layouts.reader import LineReader, Stage
+from runmeter_sources.translation import Translation
+
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LAUNCH = re.compile(r"Starting (pipeline|workflow): (?:.*[/\\])?(.+?)(?:\.h(?:pl|wf))?$", re.MULTILINE)
+# The letters are translated, so the counters are taken by position.
+_TOTALS = re.compile(r"\(" + r", ?".join([r"\w{1,3} ?= ?(\d{1,18})"] * 6) + r"\)$")
+_ENDINGS = ("Workflow execution finished", "Execution finished on a local pipeline engine")
+_BOUNDARIES = ("===[Starting HopRun]", "HopRun exit.")
+_MAX_WAITING = 1000
+_MAX_OPEN = 200
+
+
+@dataclass(eq=False)
+class _Run:
+    header: RunHeader
+    name: str | None  # the subject of its own lines, once one has been seen
+    is_workflow: bool
+    start: int
+    log: RunLog
+    actions: model.Actions = field(default_factory=model.Actions)
+    with_errors: set[tuple[str, int | None]] = field(default_factory=set)  # subjects and copies
+    failed: bool = False
+    ended: bool = False
+    duration_us: int | None = None
+
+
+class HopConsole(LineReader):
+    def __init__(self, out: Translation) -> None:
+        super().__init__(out)
+        out.source = "hop"
+        self.clock = out.clock("hop")
+        self._open: list[_Run] = []
+        self._ended: dict[str | None, _Run] = {}  # a run's last lines can come after its end
+        self._waiting: list[Line] = []  # lines ahead of the run that they belong to
+        self._callers: list[tuple[_Run, str]] = []  # actions that are about to start a child
+        self._ts = 0
+
+    def read(self, lines: list[str], stage: Stage) -> int:
+        plain = [COLOUR.sub("", line) if "\x1b" in line else line for line in lines]
+        starts = [i for i, line in enumerate(plain) if PREFIX.match(line) or line.startswith(_BOUNDARIES)]
+        used = starts.pop() if starts and stage is Stage.MORE else len(lines)
+        for start, end in zip(starts, [*starts[1:], used], strict=False):
+            written = "\n".join(plain[start:end]).rstrip("\n")
+            if written.startswith(_BOUNDARIES):
+                self._leave_process(exited=written.startswith("HopRun exit."))
+                continue
+            try:
+                self._read_line(parse_line(written, self.clock, self._ts, self._subject_of(written)))
+                self.out.accepted += 1
+            except BadRow as error:
+                self.out.refuse(f"line {self.line + start}", str(error), written)
+        if stage is Stage.END:
+            self._keep_waiting_lines()
+        return used
+
+    def _subject_of(self, written: str) -> str:
+        names = (run.name for run in self._open if run.name and " - " in run.name)
+        return next((name for name in names if written.startswith(f"{name} - ", 22)), "")
+
+    def _read_line(self, line: Line) -> None:
+        self._ts = line.ts
+        if line.subject == "HopRun" and (launch := _LAUNCH.match(line.message)):
+            self._open.clear()
+            self._ended.clear()
+            run: _Run | None = self._begin(line, launch[2], launch[1] == "workflow", None)
+        elif line.opens_run or self._opens_unannounced(line):
+            run = self._open[-1] if self._open and self._open[-1].name is None else None
+            if run:
+                run.name = run.log.run_name = line.subject
+            else:
+                run = self._begin(line, line.subject, line.message.startswith("Start of"), line.subject)
+        else:
+            run = self._owner(line)
+        if run:
+            self._record(run, line)
+        else:
+            self._waiting.append(line)
+            if len(self._waiting) > _MAX_WAITING:
+                self._keep_waiting_lines()
+
+    def _opens_unannounced(self, line: Line) -> bool:
+        is_start = line.message.startswith("Execution started for pipeline [")
+        return is_start and all(run.name != line.subject for run in self._open)
+
+    def _owner(self, line: Line) -> _Run | None:
+        if line.copy is not None:
+            pipelines = [run for run in self._open if not run.is_workflow] or self._open
+            return pipelines[-1] if pipelines else None
+        for run in reversed(self._open):
+            if run.name == line.subject or any(action.name == line.subject for action in run.actions.open):
+                return run
+        if line.subject in self._ended:
+            return self._ended[line.subject]
+        if self._open:
+            return self._open[-1]
+        is_farewell = line.is_error or "ended" in line.message or "finished" in line.message
+        return next(reversed(self._ended.values()), None) if is_farewell and not self._waiting else None
+
+    def _begin(self, line: Line, job: str, is_workflow: bool, name: str | None) -> _Run:
+        # The same run starting again means that the first one ended without a word.
+        self._open = [run for run in self._open[-_MAX_OPEN:] if name is None or run.name != name]
+        parent, step = self._callers.pop(0) if self._callers else (self._open[-1] if self._open else None, "")
+        if parent and not step and parent.actions.open:
+            step = parent.actions.open[-1].name
+        parent_id = parent.header.id if parent else ""
+        header = RunHeader(
+            content_id("hop console", parent_id, str(self.out.number(parent_id + line.written))),
+            safe_name(job),
+            source="hop",
+            parent_id=parent_id or None,
+            parent_step=step or None,
+            root_id=(parent.header.root_id or parent_id) if parent else None,
+            timezone=self.clock.rules.key,
+            details=model.details("workflow" if is_workflow else "pipeline"),
+        )
+        run = _Run(header, name, is_workflow, line.ts, RunLog(name or job))
+        self._open.append(run)
+        self.out.events(header).append(Event(content_number("start"), line.ts, "run_start"))
+        waiting, self._waiting = self._waiting, []
+        for earlier in waiting:
+            self._record(run, earlier)
+        return run
+
+    def _record(self, run: _Run, line: Line) -> None:
+        events = self.out.events(run.header)
+        events.append(logged := run.log.event(line))
+        if line.is_error:
+            run.with_errors.add((line.subject, line.copy))
+        if line.copy is not None:
+            if totals := _TOTALS.search(line.message[:200].partition("\n")[0]):
+                events += _transform_end(run, line, logged, [int(total) for total in totals.groups()])
+        elif line.message.startswith("Using run configuration [") and run.is_workflow:
+            self._callers.append((run, logged.step))
+        elif line.subject == run.name or line.subject == "HopRun":
+            self._read_own_line(run, line, logged)
+
+    def _read_own_line(self, run: _Run, line: Line, logged: Event) -> None:
+        if action := run.actions.read(line, logged.seq):
+            self.out.events(run.header).append(action)
+            if action.kind == "step_end":
+                self._callers = [caller for caller in self._callers if caller != (run, action.step)]
+                for child in [one for one in self._open if one.header.parent_id == run.header.id]:
+                    if child.header.parent_step == action.step:
+                        self._end(child, line.ts)
+        failed = line.message.startswith("Pipeline detected one or more") or (
+            line.is_error and (not run.is_workflow or line.subject == "HopRun")
+        )
+        run.failed |= failed
+        if line.duration_us is not None:
+            run.duration_us = line.duration_us
+            self._end(run, line.ts)
+        elif (failed and run.ended) or (line.message.startswith(_ENDINGS) and not run.ended):
+            self._end(run, line.ts)
+
+    def _end(self, run: _Run, ts: int) -> None:
+        """May be called again as more becomes known."""
+        run.ended = True
+        if run in self._open:
+            self._open.remove(run)
+            self._ended.pop(run.name, None)
+            self._ended[run.name] = run
+        failed = run.failed or run.actions.last_failed
+        ended = Event(
+            content_number("end", str(failed), str(run.duration_us)),
+            ts,
+            "run_end",
+            status="failure" if failed else "success",
+            duration_us=model.span(run.start, ts) if run.duration_us is None else run.duration_us,
+            message=run.log.error if failed else None,
+            order=2 * failed + (run.duration_us is not None),
+        )
+        self.out.events(run.header).append(ended)
+
+    def _leave_process(self, exited: bool) -> None:
+        self._keep_waiting_lines()
+        for run in list(self._open) if exited else ():
+            self._end(run, self._ts)
+        self._open, self._ended, self._callers = [], {}, []
+
+    def _keep_waiting_lines(self) -> None:
+        """An excerpt, or a launch that failed early, has lines but names no run."""
+        if self._waiting:
+            self._begin(self._waiting[0], "hop-run", False, "")
+
+
+def _transform_end(run: _Run, line: Line, logged: Event, totals: list[int]) -> list[Event]:
+    """The last counter is errors plus rejected rows: it counts as rejected only if no error was logged."""
+    failed = totals[-1] > 0 and (line.subject, line.copy) in run.with_errors
+    run.failed |= failed
+    counted = dict(zip(model.COUNTERS, totals[:-1] if failed else totals, strict=False))
+    ended = Event(
+        content_number("end", str(logged.seq)),
+        line.ts,
+        "step_end",
+        logged.step,
+        part=logged.seq,
+        status="failure" if failed else "success",
+        order=logged.order,
+    )
+    return [ended, *model.meters(logged.step, logged.seq, counted, line.ts, "")]

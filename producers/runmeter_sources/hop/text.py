@@ -1,0 +1,139 @@
+"""Hop's log text: `time - subject[.copy] - [ERROR: ]message`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from runmeter_schemas.events import Event
+from runmeter_schemas.identity import content_number
+from runmeter_sources.cells import BadRow, safe_name, safe_text
+from runmeter_sources.clock import Clock
+
+PREFIX = re.compile(r"(\d{4}/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d{3})?) (?:- |\[\w+\] +)")
+# Subjects and messages can both hold " - ". A subject runs past one only if it is clearly a transform's.
+_SUBJECT = re.compile(
+    r"(?P<name>.{1,200}?(?=\.\d{1,3} - (?:Finished processing|ERROR: ))"
+    r"|.{1,200}?(?<=\D)(?=\.\d\d? -(?: |$))|.{1,200}?)"
+    r"(?:\.(?P<copy>\d{1,3}))? -(?: |$)"
+)
+_ERROR = re.compile(r"ERROR(?:: ?| \(version [^)]*\) : )")
+_OPENINGS = ("Start of workflow execution", "Executing this pipeline using")
+_STACK_FRAME = re.compile(r"\s+(?:at |\.\.\. \d+ more)")
+_DURATION = re.compile(r"(?:Pipeline|Workflow) duration : (\d{1,8}(?:[.,]\d+)?) seconds")
+_TOOLS = ("HopRun", "Hop", "General")
+
+
+class Line(NamedTuple):
+    time: str
+    ts: int
+    subject: str
+    copy: int | None  # of a transform
+    message: str
+    is_error: bool
+    written: str
+
+    @property
+    def opens_run(self) -> bool:
+        return self.copy is None and self.message.startswith(_OPENINGS)
+
+    @property
+    def duration_us(self) -> int | None:
+        """What a "Pipeline duration" or "Workflow duration" line says."""
+        found = _DURATION.match(self.message)
+        return round(float(found[1].replace(",", ".")) * 1e6) if found else None
+
+
+def parse_line(written: str, clock: Clock, after: int, run_name: str = "") -> Line:
+    """Read a line that starts with PREFIX, together with any lines after it that do not."""
+    if not (prefix := PREFIX.match(written)):
+        raise BadRow("the line does not start with Hop's date and time")
+    rest = written[prefix.end() :]
+    subject, copy = "", None
+    if run_name and rest.startswith(f"{run_name} - "):
+        subject, rest = run_name, rest[len(run_name) + 3 :]
+    elif not _ERROR.match(rest) and (found := _SUBJECT.match(rest.partition("\n")[0])):
+        subject, copy, rest = (
+            found["name"],
+            int(found["copy"]) if found["copy"] else None,
+            rest[found.end() :],
+        )
+    error = _ERROR.match(rest)
+    ts, _ = clock.read(prefix[1], "the time of a log line", after)
+    return Line(prefix[1], ts, subject, copy, rest[error.end() :] if error else rest, bool(error), written)
+
+
+def parse_text(text: str, clock: Clock, after: int, run_name: str) -> list[Line]:
+    lines = []
+    for written in _entries(text):
+        try:
+            lines.append(parse_line(written, clock, after, run_name))
+        except BadRow:  # the end of an entry whose start was evicted, or a line that only looks like Hop's
+            continue
+        after = lines[-1].ts
+    return lines
+
+
+def _entries(text: str) -> Iterator[str]:
+    entry: list[str] = []
+    for line in text.replace("\r\n", "\n").split("\n"):
+        if PREFIX.match(line) and entry:
+            yield "\n".join(entry).rstrip("\n")
+            entry = []
+        entry.append(line)
+    yield "\n".join(entry).rstrip("\n")
+
+
+class RunLog:
+    """Numbers the lines of one run, so that text that is given again has the same identities."""
+
+    def __init__(self, run_name: str) -> None:
+        self.run_name = run_name
+        self.error: str | None = None  # the first one, without its stack frames
+        self._first: Line | None = None
+        self._previous: Line | None = None
+        self._error_start: Line | None = None
+        self._seen: Counter[str] = Counter()
+
+    def event(self, line: Line) -> Event:
+        if self._starts_again(line):
+            self._seen.clear()
+        elif len(self._seen) > 100_000:
+            self._seen = Counter({key: seen for key, seen in self._seen.items() if key.startswith(line.time)})
+        self._first, self._previous = self._first or line, line
+        self._seen[line.written] += 1
+        self._seen[line.time] += 1
+        self._note_error(line)
+        is_own = line.copy is None and (line.subject == self.run_name or line.subject in _TOOLS)
+        return Event(
+            content_number("log", line.written, str(self._seen[line.written])),
+            line.ts,
+            "log",
+            "" if is_own else safe_name(line.subject),
+            "error" if line.is_error else "info",
+            safe_text(line.message),
+            order=line.ts + self._seen[line.time],
+        )
+
+    def _starts_again(self, line: Line) -> bool:
+        """An execution's log file can hold a block of its lines twice."""
+        if self._previous is None or line.written not in self._seen:
+            return False
+        return line.ts < self._previous.ts or (line == self._first and line.opens_run)
+
+    def _note_error(self, line: Line) -> None:
+        start = self._error_start
+        if self.error is None and line.is_error:
+            self._error_start, self.error = line, safe_text(line.message.strip(), 2000)
+        elif start and (line.time, line.subject) == (start.time, start.subject):
+            if _STACK_FRAME.match(line.message) or len(self.error or "") > 1000:
+                self._error_start = None
+            else:
+                self.error = f"{self.error}\n{safe_text(line.message.strip(), 1000)}".strip()
+
+
+def log_events(lines: Iterable[Line], run_name: str) -> tuple[list[tuple[Line, Event]], str | None]:
+    """Each line once, and the first error."""
+    log = RunLog(run_name)
+    logged = ((line, log.event(line)) for line in lines)
+    return list({event.seq: (line, event) for line, event in logged}.values()), log.error

@@ -1,0 +1,171 @@
+"""Keep up with files that grow, rotate or are rewritten."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from xxhash import xxh3_64
+
+from runmeter_sources.importing import files, hop_folders
+from runmeter_sources.importing.checkpoints import Checkpoint
+from runmeter_sources.importing.session import Session
+from runmeter_sources.layouts.reader import Stage
+
+IDLE_S = 300  # a file that has been left alone this long is taken as finished, until it changes
+SETTLE_S = 1  # for files that are read whole
+MAX_OPEN = 200
+CHECKPOINT_BYTES = 64 * 2**20
+_OVERLAP = 256
+
+Signature = tuple[int, ...]
+
+
+def _signature(status: os.stat_result) -> Signature:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _Tail:
+    """An open file, which stays readable when it is renamed or deleted."""
+
+    def __init__(self, session: Session, path: Path, checkpoint: Checkpoint) -> None:
+        self.session = session
+        self.path = path
+        self.checkpoint = checkpoint
+        self.file = path.open("rb", buffering=0)
+        self.seen = os.fstat(self.file.fileno())
+        self._start_again()
+        self._resume()
+
+    def _start_again(self) -> None:
+        self.file.seek(0)
+        self.feed = files.Feed(self.session, str(self.path))
+        self.digest = xxh3_64()
+        self.last_bytes = b""
+        self.stage = Stage.MORE
+
+    def _resume(self) -> None:
+        """Translate again, without sending, what is known to have arrived: identities depend on it."""
+        saved = self.checkpoint.load()
+        if not saved or _digest_of(self._chunks(saved["offset"])) != saved["digest"]:
+            self.file.seek(0)
+            return
+        self.file.seek(0)
+        for chunk in self._chunks(saved["offset"]):
+            self._write(chunk, already_sent=True)
+
+    def _chunks(self, until: int) -> Iterator[bytes]:
+        while chunk := self.file.read(min(files.CHUNK_BYTES, until - self.file.tell())):
+            yield chunk
+
+    def _write(self, chunk: bytes, already_sent: bool = False) -> None:
+        self.digest.update(chunk)
+        self.last_bytes = (self.last_bytes + chunk[-_OVERLAP:])[-_OVERLAP:]
+        self.feed.write(chunk, Stage.MORE, already_sent=already_sent)
+
+    def poll(self, *, finish: bool = False) -> bool:
+        """Read what is new, and say whether the file is finished."""
+        self.file.seek(-len(self.last_bytes), os.SEEK_CUR)
+        if self.file.read(len(self.last_bytes)) != self.last_bytes:  # truncated or rewritten in place
+            self._start_again()
+        status = self.seen = os.fstat(self.file.fileno())
+        grew = False
+        for chunk in self._chunks(max(status.st_size, self.file.tell())):
+            self._write(chunk)
+            grew = True
+            if self.file.tell() % CHECKPOINT_BYTES < len(chunk):
+                self._save()
+        idle = time.time() - status.st_mtime > IDLE_S or (status.st_nlink == 0 and not grew)
+        stage = Stage.END if finish or idle else Stage.MORE if grew else Stage.QUIET
+        if stage not in (Stage.MORE, self.stage):
+            self.feed.write(b"", stage)
+        if grew or stage is not self.stage:
+            self._save(status if stage is Stage.END else None)
+        self.stage = stage
+        return stage is Stage.END
+
+    def _save(self, finished: os.stat_result | None = None) -> None:
+        self.session.flush()
+        self.checkpoint.save(
+            offset=self.file.tell(),
+            digest=self.digest.hexdigest(),
+            inode=os.fstat(self.file.fileno()).st_ino,
+            finished=finished and _signature(finished),
+        )
+
+
+def _digest_of(chunks: Iterator[bytes]) -> str:
+    digest = xxh3_64()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+class FileFollower:
+    def __init__(self, session: Session, root: Path) -> None:
+        self.session = session
+        self.root = root
+        self._tails: dict[int, _Tail] = {}  # by inode
+        self._finished: dict[Path, Signature] = {}
+        if not root.exists():
+            session.warn(f"{root}: waiting for it to appear")
+        self._finish_rotated_away()
+
+    def _checkpoint(self, path: Path) -> Checkpoint:
+        return Checkpoint(
+            self.session.options.settings, os.fsencode(path.absolute()).decode(errors="replace")
+        )
+
+    def _finish_rotated_away(self) -> None:
+        """The file may have been renamed, with its last rows unread, while nothing was following it."""
+        inode = self._checkpoint(self.root).load().get("inode")
+        for sibling in self.root.parent.glob("*") if inode else ():
+            if (
+                sibling.name != self.root.name
+                and sibling.name.startswith(self.root.stem)
+                and sibling.is_file()
+                and sibling.stat().st_ino == inode
+            ):
+                with files.reporting(self.session, str(sibling), named=False):
+                    files.read_file(self.session, sibling)
+
+    def poll(self) -> None:
+        for inode in list(self._tails):
+            self._poll_tail(inode)
+        for path in files.files_under(self.root):
+            try:
+                status = path.stat()
+            except OSError:
+                continue
+            if status.st_ino not in self._tails and self._finished.get(path) != _signature(status):
+                with files.reporting(self.session, str(path), named=path == self.root):
+                    self._read_changed(path, status)
+
+    def _read_changed(self, path: Path, status: os.stat_result) -> None:
+        checkpoint, signature = self._checkpoint(path), _signature(status)
+        self._finished[path] = signature
+        if checkpoint.load().get("finished") == list(signature) or hop_folders.holds_sampled_rows(path):
+            return
+        if not files.is_read_whole(path):
+            if len(self._tails) >= MAX_OPEN:
+                self._poll_tail(
+                    min(self._tails, key=lambda inode: self._tails[inode].seen.st_mtime), finish=True
+                )
+            self._tails[status.st_ino] = _Tail(self.session, path, checkpoint)
+            self._poll_tail(status.st_ino)
+        elif 0 <= time.time() - status.st_mtime < SETTLE_S:
+            del self._finished[path]
+        else:
+            files.read_file(self.session, path)
+            self.session.flush()
+            checkpoint.save(offset=0, digest="", finished=signature)
+
+    def _poll_tail(self, inode: int, finish: bool = False) -> None:
+        tail = self._tails.pop(inode)
+        with files.reporting(self.session, str(tail.path), named=tail.path == self.root):
+            if not tail.poll(finish=finish):
+                self._tails[inode] = tail
+                return
+        tail.file.close()
+        if tail.path in self._finished and self._finished[tail.path][0] == inode:
+            self._finished[tail.path] = _signature(tail.seen)

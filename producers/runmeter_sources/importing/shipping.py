@@ -1,0 +1,131 @@
+"""What becomes of an import's events: they are sent, or their runs are erased ahead of that."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from runmeter import api, transport
+from runmeter.transport import DeliveryError, Parcel
+from runmeter_schemas.codec import encode_within_limit
+from runmeter_schemas.events import Message, Refusal
+from runmeter_sources.importing.session import Options, Session
+
+BATCH_BYTES = 8 * 2**20
+BATCHES_IN_FLIGHT = 2
+SEND_TIMEOUT_S = 120
+ERASE_TIMEOUT_S = 900
+RUNS_PER_ERASURE = 100_000
+RETRIES = 6
+
+Send = Callable[[], list[str] | None]
+
+
+class Eraser(Session):
+    """Finds the runs that the input names, so that they can be imported afresh."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.run_ids: set[str] = set()
+
+    def deliver(self, messages: list[Message], refusals: list[Refusal]) -> None:
+        self.run_ids.update(message.run.id for message in messages)
+
+    def erase(self) -> None:
+        run_ids = list(self.run_ids)
+        for start in range(0, len(run_ids), RUNS_PER_ERASURE):
+            body = msgspec.json.encode({"run_ids": run_ids[start : start + RUNS_PER_ERASURE]})
+            api.request(self.options.settings, "admin", "/api/v1/erase", body=body, timeout=ERASE_TIMEOUT_S)
+
+
+class _Delivery(NamedTuple):
+    send: Send
+    result: Future[list[str] | None]
+
+
+class Shipper(Session):
+    """Sends in the background, so that the server stores one batch while the next is read."""
+
+    def __init__(self, options: Options, warn: Callable[[str], None]) -> None:
+        super().__init__(options, warn)
+        self.format = options.settings.format
+        self.sender = transport.connect(options.settings, SEND_TIMEOUT_S)
+        # Kafka's producer overlaps its own sends, and waits for all of them at once.
+        self._pool = ThreadPoolExecutor(1 if options.settings.kafka else BATCHES_IN_FLIGHT)
+        self._in_flight: deque[_Delivery] = deque()
+        self._parcels: list[Parcel] = []
+        self._refusals: list[Refusal] = []
+        self._bytes = 0
+        self._zones_tried: set[str | None] = {None}
+
+    def deliver(self, messages: list[Message], refusals: list[Refusal]) -> None:
+        for message in messages:
+            for payload in encode_within_limit(message, self.format):
+                self._parcels.append(Parcel(message.run.id, payload))
+                self._bytes += len(payload)
+                if self._bytes > BATCH_BYTES:
+                    self._send_collected()
+            # A file's first run is its oldest, so it meets a clash before any new run is stored.
+            if message.run.timezone not in self._zones_tried:
+                self._zones_tried.add(message.run.timezone)
+                self.flush()
+        for refusal in refusals:
+            self.warn(f"{refusal.origin}: {refusal.reason}")
+            self._refusals.append(refusal)
+            self._bytes += len(refusal.payload) + len(refusal.origin) + len(refusal.reason) + 100
+            if self._bytes > BATCH_BYTES:
+                self._send_collected()
+
+    def flush(self) -> None:
+        self._send_collected()
+        while self._in_flight:
+            self._finish_oldest()
+
+    def _send_collected(self) -> None:
+        if self._parcels:
+            self._start(partial(self.sender.send, self._parcels))
+        if self._refusals:
+            self._start(partial(self.sender.send_refusals, self._refusals))
+        self._parcels, self._refusals, self._bytes = [], [], 0
+
+    def _start(self, send: Send) -> None:
+        if len(self._in_flight) == BATCHES_IN_FLIGHT:
+            self._finish_oldest()
+        self._in_flight.append(_Delivery(send, self._pool.submit(send)))
+
+    def _finish_oldest(self) -> None:
+        delivery = self._in_flight.popleft()
+        for reason in self._result_of(delivery):
+            if "--replace" in reason:
+                raise ZoneClash(reason)
+            self.tally.accepted -= 1
+            self.tally.refused += 1
+            self.warn(f"the server refused an event: {reason}")
+
+    def _result_of(self, delivery: _Delivery) -> list[str]:
+        attempt: Send = delivery.result.result
+        failures = 0
+        while True:
+            try:
+                return attempt() or []
+            except DeliveryError as error:
+                if not self._worth_retrying(error, failures):
+                    raise
+                if not failures:
+                    self.warn(f"{error}; trying again")
+                time.sleep(min(0.5 * 2 ** min(failures, RETRIES), 10))
+                attempt, failures = delivery.send, failures + 1
+
+    def _worth_retrying(self, error: DeliveryError, failures: int) -> bool:
+        status = getattr(error.__cause__, "status", None)
+        if status is not None and status < 500:
+            return False
+        return self.options.follow or (status is not None and failures < RETRIES)
+
+
+class ZoneClash(Exception):
+    """A run is already stored in another zone. Going on would leave a job's history in two."""

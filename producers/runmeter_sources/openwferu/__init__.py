@@ -1,0 +1,1 @@
+"""OpenWFEru's process journals."""
