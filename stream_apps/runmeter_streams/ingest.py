@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
@@ -15,11 +15,13 @@ from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
 from runmeter_streams.decode import Batch, decode
 from runmeter_streams.inputs import BATCH_BYTES, Inputs, configured_timezone
-from runmeter_streams.kafka_admin import CONSUMED
+from runmeter_streams.kafka_admin import CONSUMED, Partition
 from runmeter_streams.store import store
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 
 log = logging.getLogger(__name__)
+
+Offsets = dict[Partition, int]
 
 LINGER_S = 0.25  # how long a batch stays open: each write makes parts that ClickHouse must merge
 DEFAULTS = {
@@ -39,30 +41,30 @@ class Ingest:
         self.settings = settings
         self.warehouse = warehouse
         self.stopping = threading.Event()
+        self.owns_first_partition = False  # true of one worker in a group
+        self.committed: Offsets = {}
         self.consumer = Consumer({**DEFAULTS, **(settings.kafka or {}), **GUARANTEES, "group.id": group})
 
     def run(self) -> None:
         """Until `stopping` is set. One batch is consumed and decoded while the one before it is written."""
         self.consumer.subscribe([CONSUMED])
-        writing: Future[None] | None = None
-        handed_over: list[tuple[str, int, int]] = []
-        try:
-            with suppress(WarehouseError), ThreadPoolExecutor(1, "writer") as writer:
-                while not self.stopping.is_set():
-                    inputs = self._consume()
-                    # Positions also pass transaction markers, which bring no message.
-                    offsets = [
-                        one for one in self.consumer.position(self.consumer.assignment()) if one.offset >= 0
-                    ]
-                    reached = [(one.topic, one.partition, one.offset) for one in offsets]
-                    batch = decode(inputs) if inputs.payloads else None
-                    if writing and (batch or writing.done() or reached != handed_over):
-                        writing.result()  # raises if that batch was not stored, so no later one is committed
-                    if batch or reached != handed_over:
-                        writing = writer.submit(self._write_then_commit, batch, offsets)
-                        handed_over = reached
-        finally:
-            self.consumer.close()
+        # A WarehouseError gets this far only when stopping. That batch and all after it stay uncommitted.
+        with closing(self.consumer), suppress(WarehouseError), ThreadPoolExecutor(1, "writer") as writer:
+            writing: Future[Offsets] = writer.submit(dict)
+            while not self.stopping.is_set():
+                inputs = self._consume()
+                reached = self._positions()
+                batch = decode(inputs) if inputs.payloads else None
+                if batch or writing.done():
+                    self._commit(writing.result())
+                    writing = writer.submit(self._write, batch, reached)
+            self._commit(writing.result())
+
+    def _positions(self) -> Offsets:
+        """Unlike the messages' own offsets, these also pass the markers that transactions leave."""
+        assigned = self.consumer.position(self.consumer.assignment())
+        self.owns_first_partition = any((one.topic, one.partition) == (topics.EVENTS, 0) for one in assigned)
+        return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
 
     def _consume(self) -> Inputs:
         messages: list[Any] = []
@@ -103,22 +105,31 @@ class Ingest:
 
         return Inputs(payloads, sources, received_at, arrival)
 
-    def _write_then_commit(self, batch: Batch | None, offsets: list[TopicPartition]) -> None:
+    def _write(self, batch: Batch | None, reached: Offsets) -> Offsets:
         pause = 0.25
         while batch:
             try:
                 store(batch, self.warehouse)
                 break
             except WarehouseError as error:
+                self.owns_first_partition = False  # the group may move on while this waits
                 log.warning("could not write to ClickHouse, and will try again in %.1f s: %s", pause, error)
                 if self.stopping.wait(pause):
                     raise
                 pause = min(2 * pause, 10)
+        return reached
+
+    def _commit(self, stored: Offsets) -> None:
+        # Not for a partition that has moved: its new owner may be further on.
+        stored = {partition: stored[partition] for partition in stored.keys() & self._positions().keys()}
+        if not stored or stored == self.committed:
+            return
         try:
-            if offsets:
-                self.consumer.commit(offsets=offsets, asynchronous=False)
-        except KafkaException as error:  # the batch will be consumed again, which changes nothing
-            log.info("could not commit: %s", error)
+            offsets = [TopicPartition(*partition, offset) for partition, offset in stored.items()]
+            self.consumer.commit(offsets=offsets, asynchronous=False)
+            self.committed = stored
+        except KafkaException as error:  # whoever consumes these again changes nothing
+            log.warning("could not commit offsets: %s", error)
 
 
 @cache
