@@ -4,6 +4,9 @@ Every operation is a min, a max or a set, as in the tables that the rows are mer
 So it does not matter how events are batched, ordered or repeated.
 """
 
+from collections.abc import Mapping
+from typing import Literal
+
 import polars as pl
 import pyarrow as pa
 from polars import col
@@ -23,6 +26,7 @@ _ENDING = {
     "duration_us": -1,
     "message": "",
 }  # fields, and their blanks
+_FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
@@ -47,6 +51,7 @@ def _runs(events: pl.LazyFrame, headers: pl.LazyFrame) -> pl.LazyFrame:
     starts_seen = starts.agg(started_at=col("ts").min().cast(_TIME), parameters=col("data").max())
     codes = _of_kind(events, "run_end").group_by(_EMITTER).agg(col("code").max())
     is_log = col("kind") == "log"
+    is_error = is_log & (col("level") >= "error")
     counted = (
         events.with_columns(identity=_IDENTITY)
         .group_by(_EMITTER)
@@ -56,7 +61,7 @@ def _runs(events: pl.LazyFrame, headers: pl.LazyFrame) -> pl.LazyFrame:
             first_received_at=col("received_at").min().cast(_TIME),
             last_received_at=col("received_at").max().cast(_TIME),
             event_ids=col("identity"),
-            error_ids=col("identity").filter(is_log & (col("level") >= "error")),
+            error_ids=col("identity").filter(is_error),
             warning_ids=col("identity").filter(is_log & (col("level") == "warning")),
             sent=col("sent").max().fill_null(0),
             dropped=col("dropped").max().fill_null(0),
@@ -64,6 +69,8 @@ def _runs(events: pl.LazyFrame, headers: pl.LazyFrame) -> pl.LazyFrame:
     )
     for facts in (described, starts_seen, codes):
         counted = counted.join(facts, on=_EMITTER, how="left")
+    errors = events.filter(is_error).with_columns(col("message").str.head(1000))
+    counted = _with_extreme(counted, errors, _EMITTER, "first_error", _FIRST_ERROR, "first")
     return _with_ending(counted, _of_kind(events, "run_end"), _EMITTER)
 
 
@@ -89,9 +96,21 @@ def _meters(events: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _with_ending(rows: pl.LazyFrame, ends: pl.LazyFrame, key: list[str]) -> pl.LazyFrame:
-    filled = [col(name).fill_null(blank) for name, blank in _ENDING.items()]
-    latest = ends.with_columns(_ORDER).select(*key, *filled).sort(*_ENDING).unique(key, keep="last")
-    return rows.join(latest, on=key, how="left").with_columns(ending=pl.struct(filled)).drop(*_ENDING)
+    return _with_extreme(rows, ends, key, "ending", _ENDING, "last")
+
+
+def _with_extreme(
+    rows: pl.LazyFrame,
+    events: pl.LazyFrame,
+    key: list[str],
+    name: str,
+    blanks: Mapping[str, int | str],
+    keep: Literal["first", "last"],
+) -> pl.LazyFrame:
+    """Add a tuple of the fields in `blanks`, from the event of each key that sorts first or last by them."""
+    filled = [col(field).fill_null(blank) for field, blank in blanks.items()]
+    chosen = events.with_columns(_ORDER).select(*key, *filled).sort(*blanks).unique(key, keep=keep)
+    return rows.join(chosen, on=key, how="left").with_columns(pl.struct(filled).alias(name)).drop(*blanks)
 
 
 def _of_kind(events: pl.LazyFrame, *kinds: str) -> pl.LazyFrame:

@@ -60,6 +60,8 @@ CREATE TABLE IF NOT EXISTS run_folds
     started_at SimpleAggregateFunction(min, Nullable(DateTime64(6, 'UTC'))),
     -- With no end yet: the least order and an empty status. An unknown duration is -1.
     ending SimpleAggregateFunction(max, Tuple(order Int64, ts Int64, status String, duration_us Int64, message String)),
+    -- With no error: the greatest time and an empty message.
+    first_error SimpleAggregateFunction(min, Tuple(ts Int64, order Int64, message String)),
     first_seen_at SimpleAggregateFunction(min, DateTime64(6, 'UTC')),
     last_seen_at SimpleAggregateFunction(max, DateTime64(6, 'UTC')),
     first_received_at SimpleAggregateFunction(min, DateTime64(6, 'UTC')),

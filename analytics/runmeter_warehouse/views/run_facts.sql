@@ -25,7 +25,7 @@ SELECT
         ended_at >= started_at, last_end.ts - toUnixTimestamp64Micro(started_at),
         NULL
     ), 1000) AS duration_ms,
-    nullIf(last_end.message, '') AS message,
+    coalesce(nullIf(last_end.message, ''), if(status = 'failure', nullIf(min(f.first_error).message, ''), NULL)) AS message,
     max(f.code) AS code,
     groupBitmapMerge(f.error_set) AS errors,
     groupBitmapMerge(f.warning_set) AS warnings,
