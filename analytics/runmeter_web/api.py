@@ -1,15 +1,23 @@
 """The JSON API for reading."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from runmeter_streams.bodies import read_body
+from runmeter_warehouse import catalog
+from runmeter_warehouse.connection import Row
 from runmeter_warehouse.sandbox import MAX_QUERY_BYTES, run_sql
+from runmeter_web import lineage, listing, tree
+from runmeter_web.reader import Reader
+
+SHOWN_IN_A_TREE = 100
 
 
 class Json(JSONResponse):
@@ -24,4 +32,58 @@ async def sql(request: Request) -> Response:
     return Json(answer.data)
 
 
-ROUTES = [Route("/api/v1/sql", sql, methods=["POST"])]
+def queries(request: Request, reader: Reader) -> list[Row]:
+    return [
+        {"name": name, "question": catalog.question_of(name), "parameters": catalog.parameter_types(name)}
+        for name in catalog.readable_queries()
+    ]
+
+
+def query(request: Request, reader: Reader) -> list[Row]:
+    name = request.path_params["name"]
+    if name not in catalog.readable_queries():
+        raise HTTPException(404, f"there is no query named {name!r}: /api/v1/queries lists them")
+    return reader.ask(name, **_parameters(request, name))
+
+
+def runs(request: Request, reader: Reader) -> list[Row]:
+    found = listing.newest_runs(reader, **_parameters(request, "run_list"))
+    listing.add_details(reader, found)
+    return listing.with_lineage(reader, found)
+
+
+def run(request: Request, reader: Reader) -> Row:
+    found = [listing.one_run(reader, request.query_params.get("run", ""))]
+    return listing.with_lineage(reader, found)[0]
+
+
+def run_tree(request: Request, reader: Reader) -> list[Row]:
+    root = run(request, reader)
+    root["attempts"] = [
+        {name: attempt[name] for name in ("run_id", "status", "started_at")}
+        for attempt in lineage.attempts_of(reader, root)
+    ]
+    most = None if "all" in request.query_params else SHOWN_IN_A_TREE
+    return tree.flatten(tree.grow(reader, [root], most).trees[0])
+
+
+def _parameters(request: Request, name: str) -> dict[str, Any]:
+    return catalog.parse(name, {key: request.query_params.getlist(key) for key in request.query_params})
+
+
+def _route(path: str, answer: Callable[[Request, Reader], object]) -> Route:
+    def endpoint(request: Request) -> Response:
+        request.app.state.tokens.require(request, "read")
+        return Json(answer(request, Reader(request.app.state.warehouse)))
+
+    return Route(f"/api/v1/{path}", endpoint)
+
+
+ROUTES = [
+    Route("/api/v1/sql", sql, methods=["POST"]),
+    _route("queries", queries),
+    _route("queries/{name}", query),
+    _route("runs", runs),
+    _route("run", run),
+    _route("tree", run_tree),
+]

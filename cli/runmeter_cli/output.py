@@ -4,6 +4,7 @@ import csv
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -50,3 +51,14 @@ def _print_table(rows: Sequence[Mapping[str, Any]]) -> None:
             for cell, width, right in zip(line, widths, numeric, strict=True)
         )
         click.secho("  ".join(padded).rstrip(), bold=True if number == 0 else None)
+
+
+def local_time(iso: str | None, precision: str = "seconds") -> str:
+    if iso is None:
+        return ""
+    return datetime.fromisoformat(iso).astimezone().replace(tzinfo=None).isoformat(" ", precision)
+
+
+def one_line(text: str | None, width: int = 100) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"

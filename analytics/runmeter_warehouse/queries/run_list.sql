@@ -1,0 +1,42 @@
+-- Which runs match these filters, newest first?
+-- With `depth`, only about that many of the newest candidates are looked at: ask again without it if too few match.
+WITH
+    coalesce({since:Nullable(DateTime64(6))}, toDateTime64('1900-01-01', 6, 'UTC')) AS wanted_since,
+    coalesce({until:Nullable(DateTime64(6))}, toDateTime64('2250-01-01', 6, 'UTC')) AS wanted_until,
+    {job:Nullable(String)} AS wanted_job,
+    {project:Nullable(String)} AS wanted_project,
+    {context:Nullable(String)} AS wanted_context,
+    {source:Nullable(String)} AS wanted_source,
+    {status:Array(String)} AS wanted_statuses,
+    {depth:Nullable(UInt32)} AS depth,
+    if(depth IS NULL, wanted_since, (
+        SELECT if(count() < depth, wanted_since, greatest(wanted_since, min(began_at)))
+        FROM
+        (
+            SELECT began_at
+            FROM run_index
+            WHERE hour <= wanted_until AND began_at <= wanted_until
+                AND (wanted_job IS NULL OR job = wanted_job)
+                AND (wanted_project IS NULL OR project = wanted_project)
+                AND (empty(wanted_statuses) OR has(wanted_statuses, ending.status))
+            ORDER BY hour DESC, began_at DESC
+            LIMIT coalesce(depth, 0)
+        )
+    )) AS horizon
+SELECT run_id, began_at, project, job, context, source, status, started_at, ended_at, duration_ms, message, replay_of
+FROM run_outlines
+WHERE key IN (
+        SELECT key
+        FROM run_index
+        WHERE hour > horizon - INTERVAL 1 HOUR AND (wanted_job IS NULL OR job = wanted_job)
+            AND (wanted_job IS NOT NULL OR hour <= wanted_until)
+    )
+    AND began_at >= horizon
+    AND (began_at < wanted_until OR (began_at = wanted_until AND run_id < coalesce({before_id:Nullable(String)}, '')))
+    AND (wanted_job IS NULL OR job = wanted_job)
+    AND (wanted_project IS NULL OR project = wanted_project)
+    AND (wanted_context IS NULL OR context = wanted_context)
+    AND (wanted_source IS NULL OR source = wanted_source)
+    AND (empty(wanted_statuses) OR has(wanted_statuses, status))
+ORDER BY began_at DESC, run_id DESC
+LIMIT coalesce({limit:Nullable(UInt32)}, 50)

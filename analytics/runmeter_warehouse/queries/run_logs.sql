@@ -1,0 +1,13 @@
+-- What are the first lines that this run logged? `after` takes the `place` of a line, to go on from it.
+WITH
+    [toUnixTimestamp64Micro(ts), coalesce(order, seq), emitter, seq] AS place,
+    {step:Nullable(String)} AS wanted_step
+SELECT run_id, nullIf(toString(e.step), '') AS step, ts, level, message, code, label AS channel, data, place, received_at
+FROM events AS e FINAL
+WHERE kind = 'log' AND run_id = {run_id:String}
+    AND (empty({levels:Array(String)}) OR level IN {levels:Array(String)})
+    AND (wanted_step IS NULL OR e.step = wanted_step OR startsWith(e.step, wanted_step || '/'))
+    AND (empty({after:Array(Int64)}) OR place > {after:Array(Int64)})
+    AND ({received_since:Nullable(DateTime64(6))} IS NULL OR received_at >= {received_since:Nullable(DateTime64(6))})
+ORDER BY ts ASC, coalesce(order, seq) ASC, emitter ASC, seq ASC
+LIMIT coalesce({limit:Nullable(UInt32)}, 200)

@@ -1,0 +1,69 @@
+"""Runs, meters and log lines in words, the same in the terminal and on the pages."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import msgspec
+
+from runmeter_schemas.events import Level
+
+LEVELS: tuple[str, ...] = get_args(Level)
+MARKS = {"success": "✓", "failure": "✗", "stopped": "■", "running": "▶", "lost": "?", "reused": "↺"}
+
+_RANDOM_ID = re.compile(r"[0-9a-f]{16,}|[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f-]{21}")
+
+
+def short_id(run_id: str) -> str:
+    """As much of an id as is likely to tell it from the others. A version 7 UUID starts with its time."""
+    if not (match := _RANDOM_ID.fullmatch(run_id)) or run_id.isdecimal():
+        return run_id
+    return run_id[: 23 if match["version"] == "7" else 8]
+
+
+def outcome(run: Mapping[str, Any]) -> str:
+    note = " (resolved)" if run.get("resolved_by") else " (replay)" if run.get("replay_of") else ""
+    return f"{run['status']}{note}"
+
+
+def completeness(run: Mapping[str, Any]) -> str:
+    received, expected = run["events_received"], run["events_expected"]
+    text = f"{received:,} events" if expected is None else f"{received:,} of {expected:,} events"
+    return text + (f", {run['events_dropped']:,} dropped by the job" if run["events_dropped"] else "")
+
+
+def percent(ratio: float | None) -> str:
+    """Never rounded to none or all when it is not."""
+    if ratio is None:
+        return ""
+    if 0 < ratio < 0.001 or 0.999 < ratio < 1:
+        return "<0.1%" if ratio < 0.5 else ">99.9%"
+    return f"{100 * ratio:,.1f}".removesuffix(".0") + "%"
+
+
+def share_text(meter: Mapping[str, Any]) -> str:
+    if meter["ratio"] is None:
+        return ""
+    return f"{percent(meter['ratio'])} of {meter['reference_label'] or format(meter['reference'], ',')}"
+
+
+def meter_text(meter: Mapping[str, Any]) -> str:
+    notes = ", ".join(filter(None, [share_text(meter), meter["band"]]))
+    return f"{meter['label']} {meter['count']:,}" + (f" ({notes})" if notes else "")
+
+
+def levels_from(least: str | None) -> list[str]:
+    return list(LEVELS[LEVELS.index(least) :]) if least else []
+
+
+def json_object(text: str | None) -> dict[str, Any]:
+    """The object that a `data` column holds. Anything else is given as its one `value`."""
+    try:
+        value = msgspec.json.decode(text or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        value = text
+    return value if isinstance(value, dict) else {"value": value}
+
+
+def traceback_of(data: str | None) -> str:
+    return str(json_object(data).get("traceback") or "").rstrip()
