@@ -19,6 +19,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PATH = "/data/invoices/2027-01-04.csv"
+# In a loop that does nothing else, elapsed time includes waiting for the shipper to yield the interpreter.
+CLOCKS = {"cpu": "caller's CPU", "wall": "elapsed", "total": "CPU of all threads"}
 
 
 class Timer:
@@ -227,7 +229,6 @@ def print_row(name, peer, ours, theirs):
 
 def compare(environment, options):
     print("| Cost: median (range) | runmeter | Peer | Peer's cost | Ratio |\n|---|---|---|---|---|")
-    caller = options.clock
     for name, peer, ours, theirs, calls in [
         ("Log call", "structlog", runmeter_log, structlog_log, options.calls),
         ("Log call with fields", "structlog", runmeter_fields, structlog_fields, options.calls),
@@ -237,7 +238,7 @@ def compare(environment, options):
         pairs = [
             [checked(environment, case, calls) for case in (ours, theirs)] for _ in range(options.repeats)
         ]
-        for clock, what in ((caller, "caller"), ("total", "CPU of all threads")):
+        for clock, what in CLOCKS.items():
             print_row(
                 f"{name}, {what}, µs", peer, *([pair[side][clock] for pair in pairs] for side in (0, 1))
             )
@@ -255,10 +256,9 @@ def compare(environment, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=200_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--calls", type=int, default=500_000)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--memory-events", type=int, default=10_000_000)
-    parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="for the caller's cost")
     parser.add_argument("--case", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.case:

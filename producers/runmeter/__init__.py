@@ -15,10 +15,14 @@ from runmeter.steps import Step
 
 if TYPE_CHECKING:
     from runmeter.bridge import LogHandler, capture_logging, mirror_to_logging
+    from runmeter.journal.errors import JournalError
+    from runmeter.journal.replaying import replay
+    from runmeter.journal.tasks import task
 
 __all__ = [
     "Channel",
     "Die",
+    "JournalError",
     "LogHandler",
     "Meter",
     "Run",
@@ -33,16 +37,25 @@ __all__ = [
     "log",
     "meter",
     "mirror_to_logging",
+    "replay",
     "run",
     "start",
     "step",
     "summary",
+    "task",
     "variables",
 ]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_LOADED_ON_USE = {"LogHandler": "bridge", "capture_logging": "bridge", "mirror_to_logging": "bridge"}
+_LOADED_ON_USE = {
+    "LogHandler": "bridge",
+    "capture_logging": "bridge",
+    "mirror_to_logging": "bridge",
+    "JournalError": "journal.errors",
+    "replay": "journal.replaying",
+    "task": "journal.tasks",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,7 @@ from runmeter_schemas.events import Event, Level
 
 BUFFER_LINES = 5000
 BUFFER_LINE_LENGTH = 4000
+BUFFER_DATA_LENGTH = 16_000
 REMEMBERED_CHANNELS = 5000
 
 _lines: "deque[tuple[int, Channel, Event]]" = deque(maxlen=BUFFER_LINES)
@@ -166,6 +167,8 @@ class Channel:
             listener(self, event)
         if len(text) > BUFFER_LINE_LENGTH:
             event.message = cut(event.message or "", BUFFER_LINE_LENGTH)
+        if event.data and len(event.data) > BUFFER_DATA_LENGTH:
+            event.data = None
         _lines.append((next(_line_numbers), self, event))
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 PARENT_VARIABLE = "RUNMETER_PARENT"
 RUN_ID_VARIABLE = "RUNMETER_RUN_ID"
+REPLAY_VARIABLE = "RUNMETER_REPLAY"
 STARTED_IN = "_runmeter_started_in"  # an attribute of threads and processes
 
 entered: "ContextVar[Step | None]" = ContextVar("runmeter", default=None)

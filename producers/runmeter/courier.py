@@ -25,7 +25,8 @@ class Courier:
         self.settings = settings
         self.format = settings.format
         self.sender = transport.connect(settings, timeout)
-        self.events_shipped = 0
+        self.events_adopted = 0  # shipped for other processes
+        self._undeletable: set[Path] = set()  # on a read-only disk; shipped once by each process
         encode(Message(RunHeader(""), []), self.format)
         "".encode("idna")
 
@@ -44,6 +45,7 @@ class Courier:
         """Ship about one request's worth, this process's own first. False if there was nothing."""
         contents: list[tuple[Sealed, bytes]] = []
         mine = own[:_FILES_AT_ONCE]
+        others = (path for path in others if path not in self._undeletable)
         with ExitStack() as claims:
             size = 0
             for segment, content in _read(mine, others, claims):
@@ -51,23 +53,31 @@ class Courier:
                 size += len(content)
                 if size >= REQUEST_BYTES // 2 or len(contents) >= _FILES_AT_ONCE:
                     break
-            self._send(self._parcels(contents, len(mine)))
-        for segment, content in contents:
-            self.events_shipped += segments.count_events(content)
+            self._send(
+                parcel
+                for number, (segment, content) in enumerate(contents)
+                for parcel in self._parcels(segment, content, own=number < len(mine))
+            )
+        self.events_adopted += sum(segments.count_events(content) for _, content in contents[len(mine) :])
+        for segment, _ in contents:
             if isinstance(segment, Path):
-                with suppress(OSError):
-                    segment.unlink()
+                try:
+                    segment.unlink(missing_ok=True)
+                except OSError:
+                    self._undeletable.add(segment)
         del own[: min(len(mine), len(contents))]
         return bool(contents)
 
-    def _parcels(self, contents: list[tuple[Sealed, bytes]], trusted: int) -> Iterator[transport.Parcel]:
-        for number, (segment, content) in enumerate(contents):
-            damaged: list[bytes] = []  # a power cut can leave anything in a file
-            packed = pack(content, self.format, None if number < trusted else damaged)
-            yield from (transport.Parcel(*parcel) for parcel in packed)
-            if damaged:
-                reason = f"{len(damaged)} damaged lines"
-                self.sender.send_refusals([Refusal(f"spool {segment!s}", reason, b"\n".join(damaged))])
+    def _parcels(self, segment: Sealed, content: bytes, own: bool) -> list[transport.Parcel]:
+        if own:
+            with suppress(ValueError):
+                return [transport.Parcel(*parcel) for parcel in pack(content, self.format)]
+        damaged: list[bytes] = []  # a power cut can leave anything in a file
+        parcels = [transport.Parcel(*parcel) for parcel in pack(content, self.format, damaged)]
+        if damaged:
+            origin = f"spool {segment if isinstance(segment, Path) else 'in memory'}"
+            self.sender.send_refusals([Refusal(origin, f"{len(damaged)} damaged lines", b"\n".join(damaged))])
+        return parcels
 
     def _send(self, parcels: Iterable[transport.Parcel]) -> None:
         requests: list[list[transport.Parcel]] = []

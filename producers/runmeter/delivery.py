@@ -45,13 +45,13 @@ def drain_at_exit() -> None:
         usual = LAST_CHANCE_WAIT_S if doomed or one.spool.holds_memory else EXIT_WAIT_S
         wait = _number(one.settings, "EXIT_WAIT", usual)
         one.drain(began + wait - time.monotonic(), persist=doomed or wait > usual)
-        if count := _count_pending(one.spool):
+        if count := _pending(one.spool):
             fate = (
                 "and will be lost"
                 if doomed or one.spool.holds_memory
                 else f"and wait in {one.folder} for the next job or `runmeter flush`"
             )
-            say(f"{count:,} events are pending ({one.trouble or 'out of time'}) {fate}")
+            say(f"{count} events are pending ({one.trouble or 'out of time'}) {fate}")
 
 
 def after_fork() -> None:
@@ -80,15 +80,17 @@ def _number(settings: Settings, name: str, default: float) -> float:
     return default
 
 
-def _count_pending(spool: Spool) -> int:
-    """Exact for a small backlog; for a large one, reading it all would delay the exit."""
+def _pending(spool: Spool) -> str | None:
+    """How many events: an estimate for a large backlog, as reading it all would delay the exit."""
     sealed = list(spool.sealed)
     sample = sealed[:: len(sealed) // 20 + 1]
     count = 0
     for segment in sample:
         with suppress(OSError):
             count += segments.count_events(segment if isinstance(segment, bytes) else segment.read_bytes())
-    return count and count * len(sealed) // len(sample)
+    if not count:
+        return None
+    return f"{count:,}" if sample == sealed else f"about {count * len(sealed) // len(sample):,}"
 
 
 def _ends_with_this_process(folder: Path) -> bool:

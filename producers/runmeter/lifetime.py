@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from runmeter import delivery, emitter, steps
 from runmeter.channels import in_use
 from runmeter.notices import contained
+from runmeter.signals import StopSignals
 from runmeter_schemas.events import Event
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 HEARTBEAT_S = 15
 PUBLISH_METERS_S = 1
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class _Process:
@@ -36,10 +36,8 @@ _process = _Process()
 
 
 def watch(run: "Run") -> None:
+    _stop_signals.catch()
     keep_pulse()
-    # The first process of a container ignores these signals unless it handles them, so they end nothing.
-    if os.getpid() != 1:
-        _replace_handlers(signal.SIG_DFL, _stop)
     if not run._in_block:
         _process.earlier_error, _process.exit = getattr(sys, "last_value", None), None
         _note_exits()
@@ -56,7 +54,7 @@ def keep_pulse() -> None:
 
 def unwatch() -> None:
     if not any(step.emitter.spool for step in _open_steps()):
-        _replace_handlers(_stop, signal.SIG_DFL)
+        _stop_signals.release()
 
 
 def publish_meters() -> None:
@@ -71,7 +69,7 @@ def _open_steps() -> list[steps.Step]:
 def _pulse() -> None:
     beat_at = time.monotonic()
     while True:
-        time.sleep(PUBLISH_METERS_S)
+        _stop_signals.sleep(PUBLISH_METERS_S)
         with contained("publish meters"):
             publish_meters()
             if time.monotonic() - beat_at >= HEARTBEAT_S - 2 * PUBLISH_METERS_S:
@@ -81,25 +79,10 @@ def _pulse() -> None:
                         step.emitter.emit(Event(0, emitter.now(), "heartbeat"))
 
 
-def _replace_handlers(old: Any, new: Any) -> None:
-    """A handler of the job's own is left alone."""
-    with suppress(ValueError):  # not the main thread
-        for number in _STOP_SIGNALS:
-            if signal.getsignal(number) is old:
-                signal.signal(number, new)
-
-
-def _stop(number: int, _frame: object) -> None:
-    """Record the signal, then die of it as the process would have."""
-    if signal.getsignal(number) is not _stop:  # the job's own handler has called the one it replaced
-        return
-    _replace_handlers(_stop, signal.SIG_DFL)
-    try:
-        for step in reversed(_open_steps()):
-            step.end("stopped", signal.Signals(number).name, 128 + number)
-        delivery.drain_at_exit()
-    finally:
-        signal.raise_signal(number)
+def _on_signal(number: int) -> None:
+    for step in reversed(_open_steps()):
+        step.end("stopped", signal.Signals(number).name, 128 + number)
+    delivery.drain_at_exit()
 
 
 class _NotingExit:
@@ -147,6 +130,10 @@ def finish(error: BaseException | None = None) -> None:
         # A worker leaves its events to the process that started the run, which ships them as it ends.
         if _process.has_run or not _is_worker():
             delivery.drain_at_exit()
+        if type(error) is KeyboardInterrupt:
+            # Python 3.11 dies of SIGINT only if the last source text that it ran raised this, and
+            # imports made since (any with a named tuple) have run some. Its exit code would be 1.
+            exec("raise KeyboardInterrupt")
 
 
 def _is_worker() -> bool:
@@ -161,9 +148,10 @@ def _after_fork() -> None:
     delivery.after_fork()
     emitter.after_fork()
     steps.after_fork()
-    _replace_handlers(_stop, signal.SIG_DFL)
+    _stop_signals.after_fork()
 
 
+_stop_signals = StopSignals(_on_signal)
 _first_pid = os.getpid()
 atexit.register(finish)  # registered early, so that it runs after the job's own handlers
 if hasattr(os, "register_at_fork"):

@@ -19,21 +19,17 @@ _NO_EVENTS = b'"events":[]'
 
 def pack(content: bytes, format: Format, damaged: list[bytes] | None = None) -> Iterator[tuple[str, bytes]]:
     """Run ids and their messages. Given `damaged`, it checks each line and puts the bad ones there."""
-    by_tag: defaultdict[bytes, list[bytes]] = defaultdict(list)
-    for line in content.split(b"\n")[:-1]:  # what follows the last newline is torn or empty
-        tag, _, body = line.partition(b" ")
-        by_tag[tag].append(body)
-    for tag, bodies in by_tag.items():
+    by_tag = _by_tag(content[: content.rfind(b"\n") + 1])
+    for tag, lines in by_tag.items():
         if tag.startswith(b"#"):
             continue
         try:
-            declaration = by_tag.get(b"#" + tag, [b""])[0]
+            declaration = by_tag.get(b"#" + tag, b"").partition(b"\n")[0]
             message = _decode_message(declaration)
         except ValueError:
             if damaged is not None:
-                damaged += (b"%b %b" % (tag, body) for body in bodies)
+                damaged += (b"%b %b" % (tag, line) for line in lines.split(b"\n"))
             continue
-        lines = b"\n".join(bodies)
         if damaged is not None:
             lines = _intact(lines, damaged)
         lines = _masked(lines)
@@ -43,6 +39,21 @@ def pack(content: bytes, format: Format, damaged: list[bytes] | None = None) -> 
         else:
             message.events = _decode_lines(lines)
             yield from ((message.run.id, payload) for payload in encode_within_limit(message, format))
+
+
+def _by_tag(content: bytes) -> dict[bytes, bytes]:
+    """The lines of each tag, without it."""
+    first, _, rest = content.partition(b"\n")
+    tag, _, declaration = first.partition(b" ")
+    prefix = b"\n%b " % tag[1:]
+    untagged = content[len(first) : -1].replace(prefix, b"\n")
+    if rest and len(rest) - len(untagged) == untagged.count(b"\n") * (len(prefix) - 1):  # all are one run's
+        return {tag: declaration, tag[1:]: untagged[1:]}
+    bodies: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    for line in content.split(b"\n")[:-1]:
+        tag, _, body = line.partition(b" ")
+        bodies[tag].append(body)
+    return {tag: b"\n".join(lines) for tag, lines in bodies.items()}
 
 
 def _intact(lines: bytes, damaged: list[bytes]) -> bytes:

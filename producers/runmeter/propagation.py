@@ -1,11 +1,12 @@
 """Carries the current step into threads, pools and child processes.
 
-Python does this for asyncio tasks and forks only. For the rest, the four standard-library methods
-that start them are wrapped when the first run begins.
+Python does this for asyncio tasks and forks only. For the rest, the standard library's methods that
+hand work over are wrapped once a run begins.
 """
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -26,11 +27,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _VARIABLES = (PARENT_VARIABLE, RUN_ID_VARIABLE)
 _POPEN_ENV_POSITION = 10
+_POOLS = [
+    ("concurrent.futures.thread", "ThreadPoolExecutor", ["submit"]),
+    ("concurrent.futures.process", "ProcessPoolExecutor", ["submit"]),
+    ("multiprocessing.pool", "Pool", ["apply_async", "map", "map_async", "starmap", "starmap_async"]),
+    ("multiprocessing.pool", "Pool", ["imap", "imap_unordered"]),
+]
+
+_wrapped: set[tuple[type, str]] = set()
 _main_thread_runs: "list[Run]" = []
 
 
 def bind(function: F) -> F:
-    """The function, tied to the current step wherever it is called. It can be sent to a process pool."""
+    """The function, tied to the current step wherever it is called. It can be sent to other processes."""
     return cast(F, functools.partial(_call_within, context.current(), function))
 
 
@@ -44,7 +53,7 @@ def _call_within(step: "Step", function: Callable[..., Any], /, *args: Any, **kw
 
 def variables(step: "Step | None" = None) -> dict[str, str]:
     """The environment variables that make a job started elsewhere a child of this step."""
-    if address := (step or context.current()).address():
+    if address := (step or context.current()).outside_address():
         token = msgspec.json.encode(msgspec.structs.replace(address, step=mask(valid_text(address.step))))
         return {PARENT_VARIABLE: token.decode(), RUN_ID_VARIABLE: address.run_id}
     return {}
@@ -75,25 +84,34 @@ def export() -> None:
     context.exported.clear()
 
 
-@functools.cache
 def install() -> None:
     import subprocess
-    from concurrent.futures import ThreadPoolExecutor
     from multiprocessing.process import BaseProcess
 
     _before(threading.Thread, "start", _stamp_thread)
     _before(BaseProcess, "start", _stamp_process)
-    _before(ThreadPoolExecutor, "submit", _bind_task)
     _before(subprocess.Popen, "__init__", _extend_environment)
+    _wrap_pools()
+
+
+def _wrap_pools() -> None:
+    """Those loaded so far. One that is loaded later is found as it starts its first worker."""
+    for module, name, methods in _POOLS:
+        if pool := getattr(sys.modules.get(module), name, None):
+            for method in methods:
+                _before(pool, method, _bind_task)
 
 
 def _before(owner: type, name: str, prepare: Callable[[Any, list[Any], dict[str, Any]], None]) -> None:
+    if (owner, name) in _wrapped:
+        return
+    _wrapped.add((owner, name))
     original = getattr(owner, name)
 
     @functools.wraps(original)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         positional = list(args)
-        with contained(f"pass the run on through {owner.__name__}"):
+        with contained("pass the run on"):
             prepare(self, positional, kwargs)
         return original(self, *positional, **kwargs)
 
@@ -101,16 +119,18 @@ def _before(owner: type, name: str, prepare: Callable[[Any, list[Any], dict[str,
 
 
 def _stamp_thread(thread: threading.Thread, _args: list[Any], _kwargs: dict[str, Any]) -> None:
+    _wrap_pools()
     if not thread.name.startswith("runmeter-"):
         setattr(thread, STARTED_IN, context.current())
 
 
 def _stamp_process(process: object, _args: list[Any], _kwargs: dict[str, Any]) -> None:
+    _wrap_pools()
     setattr(process, STARTED_IN, variables().get(PARENT_VARIABLE))
 
 
 def _bind_task(pool: object, args: list[Any], _kwargs: dict[str, Any]) -> None:
-    if args and type(pool).__name__ != "InterpreterPoolExecutor":
+    if args and callable(args[0]) and type(pool).__name__ != "InterpreterPoolExecutor":
         args[0] = bind(args[0])
 
 

@@ -1,5 +1,6 @@
 """Runs: a job's outermost step, with an identity and a destination."""
 
+import importlib
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,10 +10,10 @@ from typing import Any, Self, TypedDict, Unpack
 
 from runmeter import delivery, lifetime, propagation
 from runmeter.channels import Channel, in_use
-from runmeter.context import Address
+from runmeter.context import REPLAY_VARIABLE, Address
 from runmeter.emitter import Emitter, now
 from runmeter.levels import DEFAULT_RANK, rank_of
-from runmeter.notices import contained
+from runmeter.notices import contained, say
 from runmeter.settings import Settings
 from runmeter.spool import Spool
 from runmeter.steps import Step
@@ -20,9 +21,10 @@ from runmeter.values import as_name, cut, mask_json, to_json
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.masking import mask
 
-# Called as each run starts (before its header is fixed, so `options` may be changed) and ends.
+# Called as each run starts (before its header is fixed, so `id` and `options` may be changed)
+# and as it ends (with its last event, which may be changed too).
 on_start: "list[Callable[[Run], None]]" = []
-on_end: "list[Callable[[Run], None]]" = []
+on_end: "list[Callable[[Run, Event], None]]" = []
 
 
 class RunOptions(TypedDict, total=False):
@@ -32,6 +34,7 @@ class RunOptions(TypedDict, total=False):
     params: Mapping[str, Any] | object
     level: str | int | None
     replay_of: str | None
+    keep_journals: bool | None
 
 
 class Run(Step):
@@ -44,6 +47,8 @@ class Run(Step):
 
     def __init__(self, job: object, **options: Unpack[RunOptions]) -> None:
         super().__init__(job)
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            say(f"a run has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
         self.options = options
         self.run = self
 
@@ -81,6 +86,8 @@ class Run(Step):
         with contained(f"record job {self.name!r}"):
             self.settings = Settings.load()
             spool = self.capturing or (delivery.spool_for(self.settings) if self._is_wanted() else None)
+        if REPLAY_VARIABLE in os.environ:  # the job may import its tasks only later
+            importlib.import_module("runmeter.journal.attempts")
         self._call(on_start)
         above = parent.address()
         self.emitter = Emitter(self._header(above), spool)
@@ -94,7 +101,7 @@ class Run(Step):
         )
 
     def _finish(self, event: Event) -> None:
-        self._call(on_end)
+        self._call(on_end, event)
         for step in list(in_use.values()):
             if step.run is self:
                 step.publish_meters()
@@ -105,10 +112,10 @@ class Run(Step):
             propagation.export()
             lifetime.unwatch()
 
-    def _call(self, hooks: "list[Callable[[Run], None]]") -> None:
+    def _call(self, hooks: list[Callable[..., None]], *arguments: object) -> None:
         for hook in hooks:
             with contained(f"run {hook.__qualname__}"):
-                hook(self)
+                hook(self, *arguments)
 
     def _is_wanted(self) -> bool:
         patterns = (self.settings.get("JOBS") or "*").split(",")

@@ -25,17 +25,18 @@ _BLOCK_BYTES = 4096
 if sys.platform == "win32":
     import msvcrt
 
-    def _set_lock(file: io.FileIO, held: bool) -> None:
+    def set_lock(file: io.FileIO, held: bool, wait: bool = False) -> None:
         file.seek(2**30)  # past the data, which a lock here would make unreadable
         try:
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+            taking = msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK
+            msvcrt.locking(file.fileno(), taking if held else msvcrt.LK_UNLCK, 1)
         finally:
             file.seek(0)
 else:
     import fcntl
 
-    def _set_lock(file: io.FileIO, held: bool) -> None:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+    def set_lock(file: io.FileIO, held: bool, wait: bool = False) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB) if held else fcntl.LOCK_UN)
 
 
 def folder_for(settings: Settings) -> Path:
@@ -49,16 +50,16 @@ def create(folder: Path, destination: str) -> tuple[Path, io.FileIO]:
     if not (folder / DESTINATION_FILE).exists():
         for private in (folder.parent.parent, folder.parent, folder):
             private.mkdir(0o700, parents=True, exist_ok=True)
-        with io.FileIO(folder / DESTINATION_FILE, "w", opener=_open_private) as note:
+        with io.FileIO(folder / DESTINATION_FILE, "w", opener=open_private) as note:
             note.write(os.fsencode(destination))
     path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
-    file = io.FileIO(path, "x+", opener=_open_private)
+    file = io.FileIO(path, "x+", opener=open_private)
     with suppress(OSError):  # where there are no locks, nobody else can claim it either
-        _set_lock(file, True)
+        set_lock(file, True)
     return path, file
 
 
-def _open_private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
@@ -98,7 +99,7 @@ def claim(path: Path) -> io.FileIO | None:
     except FileNotFoundError:
         return None
     try:
-        _set_lock(file, True)
+        set_lock(file, True)
     except OSError:
         file.close()
         return None
@@ -108,7 +109,7 @@ def claim(path: Path) -> io.FileIO | None:
 def release(file: io.FileIO) -> None:
     # Closing alone would leave the lock with any fork that shares the descriptor.
     with suppress(OSError, ValueError), file:
-        _set_lock(file, False)
+        set_lock(file, False)
 
 
 def listing(folder: Path) -> list[Path]:

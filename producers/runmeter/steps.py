@@ -144,6 +144,10 @@ class Step:
         root_id = header.root_id or header.id
         return context.Address(header.id, root_id, self.path, self.log._rank, header.project, header.context)
 
+    def outside_address(self) -> context.Address | None:
+        """For other processes, which must not report to a run that a test keeps to itself."""
+        return None if self.run.capturing else self.address()
+
     def __enter__(self) -> Self:
         self._in_block = True
         return self if self.is_open else self.start()
@@ -169,7 +173,7 @@ class Step:
     def __reduce__(self) -> tuple[Any, ...]:
         from runmeter.runs import join
 
-        return join, (self.address(),)
+        return join, (self.outside_address(),)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.path or self.name!r}>"

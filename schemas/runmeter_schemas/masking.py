@@ -19,7 +19,8 @@ _ABOUT_A_SECRET = re.compile(
     r"_(?:count|rate|total|ids?|name|type|file|path|dir|url|uri|length|size|limit|usage|at|date|time|days"
     r"|expires|expiry|ttl|status|required|enabled|changed|number|no)_$"
 )
-_WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
+_COUNTED = re.compile(r"(?:n_|num_|first_)?(?:pass|cookies?)", re.IGNORECASE)  # as in pass=12 fail=1
+_WORD_BREAK = re.compile(r"[ !#-/:-@\[\]^`{-~]|(?<=[a-z0-9])(?=[A-Z])")
 
 _NAME_HINTS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"authorization", b"cookie")
 _REST_OF_NAME = rb"[\w.-]{0,40}+"
@@ -56,7 +57,7 @@ _SUSPECTS = {
     **{hint: re.compile(hint + _REST_OF_NAME) for hint in _NAME_HINTS},
     **{hint: re.compile(re.escape(hint)) for hint in _SHAPES},
     b"://": re.compile(rb"://[^\s/:]{0,1536}+:(?:[^\s:@]|:(?!//)){0,3072}+@"),
-    b"key": re.compile(rb"key(?:(?<=[iseng]key)|(?<=tkey)|(?<=[isengt][\W_]key))"),
+    b"key": re.compile(rb"key(?:(?<=[isengt]key)|(?<=[isengt][^a-z]key))"),
     b"sig": re.compile(rb"sig(?:nature)?="),
 }
 
@@ -120,7 +121,8 @@ def _is_option(item: Any) -> bool:
 
 
 def _mask_member(name: Any, value: Any) -> Any:
-    tells_nothing = value is None or isinstance(value, bool)
+    is_count = isinstance(value, int) and _COUNTED.fullmatch(name) is not None
+    tells_nothing = value is None or isinstance(value, bool) or is_count
     return MASK if is_secret_name(name) and not tells_nothing else mask_value(value)
 
 
@@ -158,6 +160,7 @@ def _named_values(payload: bytes, lowered: bytes, names: re.Pattern[bytes]) -> I
             joint = space.match(lowered, position)
         if joint and is_secret_name(name) and (value := _VALUE.match(lowered, joint.end())):
             group = value.lastindex or 0
-            if value[group] and value[0] not in _NOT_A_VALUE:
+            is_count = value[0].isdigit() and _COUNTED.fullmatch(name)
+            if value[group] and value[0] not in _NOT_A_VALUE and not is_count:
                 yield value.span(group)
             position = value.end()

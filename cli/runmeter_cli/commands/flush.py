@@ -20,7 +20,7 @@ def command() -> None:
     paths = iter(waiting)
     while courier.ship_batch([], paths):
         pass
-    click.echo(f"Shipped {courier.events_shipped:,} events to {settings.destination}.")
+    click.echo(f"Shipped {courier.events_adopted:,} events to {settings.destination}.")
     if busy := sum(path.exists() and path.stat().st_size > 0 for path in waiting):
         click.echo(f"{busy} spool files are in use by running processes, which will ship them.", err=True)
     for note in folder.parent.glob(f"*/{segments.DESTINATION_FILE}"):
