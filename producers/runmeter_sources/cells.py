@@ -45,6 +45,10 @@ def required(row: Row, column: str) -> str:
 
 
 def integer(value: Any, column: str) -> int | None:
+    if type(value) is int and abs(value) < 2**63:
+        return value
+    if type(value) is str and value.isdecimal() and len(value) < 19:
+        return int(value)
     written = text(value).strip()
     if written in NULLS:
         return None

@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"\d{5,13}(?:\.\d+)?")
 _ZONE_NAME = re.compile(r"\[[\w/+-]+\]$")  # Java adds it after the offset
 _DATE_AND_TIME = re.compile(r"\d{1,2}:\d\d")
 _YEAR_LAST = re.compile(r"\d\d?([-/.])\d\d?\1\d\d")
+_SECONDS = {f":{second:02}": second * SECOND for second in range(60)}
 _SLACK = 60 * SECOND  # rows of parallel threads are slightly out of order
 
 
@@ -32,13 +33,17 @@ class Clock:
 
         A time in the hour that repeats in autumn is its first pass, unless that lies before `after`.
         """
-        written = text(value)
-        if (known := self._known.get(written)) is None:
+        written = value if type(value) is str else text(value)
+        # The usual spelling is worked out once a minute.
+        seconds = _SECONDS.get(written[16:], -1)
+        key = written if seconds < 0 else written[:16]
+        if (known := self._known.get(key)) is None:
             if len(self._known) > 20_000:
                 self._known.clear()
-            known = self._known[written] = self._resolve(written.strip(), column)
-        first, second, zone = known
-        return (first if first + _SLACK >= after else second), zone
+            first, second, zone = self._resolve(written.strip(), column)
+            known = self._known[key] = first - max(seconds, 0), second - first, zone
+        ts = known[0] + seconds if seconds > 0 else known[0]
+        return (ts if ts + _SLACK >= after else ts + known[1]), known[2]
 
     def _resolve(self, written: str, column: str) -> tuple[int, int, str | None]:
         if not written:

@@ -6,14 +6,14 @@ from runmeter_sources.hop.console import COLOUR, HopConsole
 from runmeter_sources.hop.text import PREFIX
 from runmeter_sources.layouts import delimited, sql_dump
 from runmeter_sources.layouts.json_values import JsonValues
-from runmeter_sources.layouts.reader import Reader, Stage, Unreadable
+from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, Reader, Stage, Unreadable
 from runmeter_sources.openwferu.journal import Journal
 from runmeter_sources.rows import identify, why_unknown
 from runmeter_sources.talend import lines as talend
 from runmeter_sources.talend.boxes import FIRST_CELL, TalendBoxes
 from runmeter_sources.translation import Translation
 
-HEAD_CHARS = 4 * 2**20
+HEAD_CHARS = 2**20
 UNDERSTOOD = """runmeter understands:
   Talend            stats, log and meter rows: built-in files, console output, CSV, JSON, the AMC tables
   Apache Hop        Workflow and Pipeline Logging rows (JSON, CSV, tables), execution folders, hop-run logs
@@ -38,13 +38,19 @@ class Recogniser:
         self.out = out
         self.reader: Reader | None = None
         self._head = ""
+        self._tried = 0
 
     def feed(self, text: str, stage: Stage) -> None:
         if self.reader is None:
             text = self._head = self._head + text
-            self.reader = _reader_for(text[:HEAD_CHARS], self.out, whole=stage is Stage.END)
+            if stage is Stage.MORE and len(text) < 2 * self._tried:
+                return
+            self._tried = len(text)
+            self.reader = _reader_for(text, self.out, whole=stage is Stage.END)
             if self.reader is None:
-                if (stage is Stage.END or len(text) > HEAD_CHARS) and not _NO_ROWS.fullmatch(text[:10_000]):
+                # One JSON row can be very long, and its telling fields may come last.
+                limit = MAX_RECORD_CHARS // 4 if _JSON_START.match(text) else HEAD_CHARS
+                if (stage is Stage.END or len(text) > limit) and not _NO_ROWS.fullmatch(text[:10_000]):
                     raise Unrecognised(_near_miss(text) or "it is in no form that runmeter knows")
                 return
             self._head = ""
@@ -79,5 +85,5 @@ def _json_keys(head: str) -> tuple[str, ...]:
 
 def _near_miss(text: str) -> str | None:
     if _JSON_START.match(text):
-        return why_unknown(_json_keys(text[:HEAD_CHARS]))
+        return why_unknown(_json_keys(text))
     return why_unknown(re.split(f"[{delimited.SEPARATORS}]", text[:4000].lstrip().partition("\n")[0]))

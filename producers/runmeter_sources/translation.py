@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
 from runmeter_schemas.events import Event, Message, Refusal, RunHeader
 from runmeter_schemas.identity import content_number
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
@@ -62,7 +64,7 @@ class Translation:
 
         Identical rows bear the same time, so they lie close together and only recent rows are remembered.
         """
-        number = content_number(content) ^ self._delivery
+        number = xxh3_64_intdigest(content.encode()) >> 1 ^ self._delivery  # content_number, without its call
         recent = self._recent
         seen = recent.get(number) or self._older.get(number, 0)
         recent[number] = seen + 1
@@ -90,7 +92,9 @@ class Translation:
 
     def take(self) -> tuple[list[Message], list[Refusal]]:
         """Hand over everything since the last call."""
-        taken = [Message(run, events) for run, events in self._events.items() if events], self._refusals
+        taken = [Message(run, events[:]) for run, events in self._events.items() if events], self._refusals
+        for events in self._events.values():
+            events.clear()  # translators still hold these lists
         self._events, self._refusals = {}, []
         self.batch += 1
         return taken

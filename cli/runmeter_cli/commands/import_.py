@@ -9,6 +9,7 @@ import click
 
 from runmeter.settings import Settings
 from runmeter_cli.output import print_rows, printable
+from runmeter_schemas.masking import mask
 
 if TYPE_CHECKING:
     from runmeter_sources.importing.session import Tally
@@ -89,7 +90,7 @@ def _warner(limit: int | None) -> Callable[[str], None]:
     def warn(text: str) -> None:
         number = next(numbers)
         if limit is None or number <= limit:
-            click.echo(printable(text), file=sys.stderr)
+            click.echo(printable(mask(text)), file=sys.stderr)
         elif number == limit + 1:
             click.echo("More was refused than is shown here: see the dead_letters view.", file=sys.stderr)
 

@@ -45,11 +45,15 @@ class HopConsole(LineReader):
         self._waiting: list[Line] = []  # lines ahead of the run that they belong to
         self._callers: list[tuple[_Run, str]] = []  # actions that are about to start a child
         self._ts = 0
+        self._previous: Line | None = None
 
     def read(self, lines: list[str], stage: Stage) -> int:
         plain = [COLOUR.sub("", line) if "\x1b" in line else line for line in lines]
         starts = [i for i, line in enumerate(plain) if PREFIX.match(line) or line.startswith(_BOUNDARIES)]
         used = starts.pop() if starts and stage is Stage.MORE else len(lines)
+        if self._previous and (late := "\n".join(plain[: starts[0] if starts else used]).strip("\n")):
+            # It continues a line that was sent during a pause, so it has to be a line of its own.
+            self._read_line(self._previous._replace(message=late, written=late, is_error=False))
         for start, end in zip(starts, [*starts[1:], used], strict=False):
             written = "\n".join(plain[start:end]).rstrip("\n")
             if written.startswith(_BOUNDARIES):
@@ -69,7 +73,7 @@ class HopConsole(LineReader):
         return next((name for name in names if written.startswith(f"{name} - ", 22)), "")
 
     def _read_line(self, line: Line) -> None:
-        self._ts = line.ts
+        self._ts, self._previous = line.ts, line
         if line.subject == "HopRun" and (launch := _LAUNCH.match(line.message)):
             self._open.clear()
             self._ended.clear()
@@ -186,7 +190,7 @@ class HopConsole(LineReader):
         self._keep_waiting_lines()
         for run in list(self._open) if exited else ():
             self._end(run, self._ts)
-        self._open, self._ended, self._callers = [], {}, []
+        self._open, self._ended, self._callers, self._previous = [], {}, [], None
 
     def _keep_waiting_lines(self) -> None:
         """An excerpt, or a launch that failed early, has lines but names no run."""

@@ -19,7 +19,7 @@ _SUBJECT = re.compile(
 )
 _ERROR = re.compile(r"ERROR(?:: ?| \(version [^)]*\) : )")
 _OPENINGS = ("Start of workflow execution", "Executing this pipeline using")
-_STACK_FRAME = re.compile(r"\s+(?:at |\.\.\. \d+ more)")
+_PAST_THE_CAUSE = re.compile(r"\s+at |\s+\.\.\. \d+ more|Finished processing")
 _DURATION = re.compile(r"(?:Pipeline|Workflow) duration : (\d{1,8}(?:[.,]\d+)?) seconds")
 _TOOLS = ("HopRun", "Hop", "General")
 
@@ -126,7 +126,7 @@ class RunLog:
         if self.error is None and line.is_error:
             self._error_start, self.error = line, safe_text(line.message.strip(), 2000)
         elif start and (line.time, line.subject) == (start.time, start.subject):
-            if _STACK_FRAME.match(line.message) or len(self.error or "") > 1000:
+            if _PAST_THE_CAUSE.match(line.message) or len(self.error or "") > 1000:
                 self._error_start = None
             else:
                 self.error = f"{self.error}\n{safe_text(line.message.strip(), 1000)}".strip()

@@ -109,7 +109,7 @@ class FileFollower:
         self._finished: dict[Path, Signature] = {}
         if not root.exists():
             session.warn(f"{root}: waiting for it to appear")
-        self._finish_rotated_away()
+        self._last_inode = self._checkpoint(root).load().get("inode")
 
     def _checkpoint(self, path: Path) -> Checkpoint:
         return Checkpoint(
@@ -118,7 +118,7 @@ class FileFollower:
 
     def _finish_rotated_away(self) -> None:
         """The file may have been renamed, with its last rows unread, while nothing was following it."""
-        inode = self._checkpoint(self.root).load().get("inode")
+        inode, self._last_inode = self._last_inode, None
         for sibling in self.root.parent.glob("*") if inode else ():
             if (
                 sibling.name != self.root.name
@@ -130,6 +130,7 @@ class FileFollower:
                     files.read_file(self.session, sibling)
 
     def poll(self) -> None:
+        self._finish_rotated_away()
         for inode in list(self._tails):
             self._poll_tail(inode)
         for path in files.files_under(self.root):

@@ -77,41 +77,34 @@ class TalendRows:
     def stats(self, row: list[str]) -> None:
         origin, phase, message, duration = row[10:]
         run = self._run(tuple(row[1:10]), row[0])
+        # A begin and its end cannot be paired, so each is a part of its own.
         seq = self.out.number(";".join(row))
-        step = origin and _name(origin)
         if phase != "begin" and phase != "end":
-            phase, message = phase.lower(), message if phase == "" else message.lower()
-        if phase == "begin":
-            if not step:
-                run.began = run.ts
-            kind = "step_start" if step else "run_start"
-            run.events.append(Event(seq, run.ts, kind, step, None, None, seq if step else 0, order=run.order))  # type: ignore[arg-type]
-            return
-        if duration.isdecimal() and len(duration) < 11:
-            length: int | None = int(duration) * 1000
+            phase = phase.lower()
+        if phase == "begin" and origin:
+            event = Event(seq, run.ts, "step_start", _name(origin), None, None, seq)
+        elif phase == "begin":
+            event, run.began = Event(seq, run.ts, "run_start"), run.ts
+        elif phase == "end":
+            status, length = _OUTCOMES.get(message) or _outcome(message), _duration_us(duration)
+            if origin:
+                event = Event(seq, run.ts, "step_end", _name(origin), None, None, seq, status, length)
+            else:
+                ts, _ = self.clock.read(row[0], "moment", max(run.ts, run.began + (length or 0)))
+                # The whole row supersedes one that was read while its last digits were still unwritten.
+                event = Event(seq, ts, "run_end", status=status, duration_us=length, order=ts + len(duration))
+        elif message and not phase:  # a word of the job's own
+            data = to_json({"duration": cells.integer(duration, "duration")})
+            event = Event(seq, run.ts, "log", _name(origin), "info", safe_text(message), data=data)
+            event.label, event.order = "tStatCatcher", run.order
         else:
-            length = cells.duration_us(cells.integer(duration, "duration"), "duration")
-        if not phase and message:
-            data = to_json({"duration": length and length // 1000})
-            word = safe_text(message)
-            run.events.append(Event(seq, run.ts, "log", step, "info", word, label="tStatCatcher", data=data))
-            return
-        if phase != "end":
             raise BadRow(f"message_type must be begin or end, not {phase[:50]!r}")
-        if (status := _OUTCOMES.get(message) or _OUTCOMES.get(message.lower())) is None:
-            raise BadRow(f"an end's message must be success, failure or stopped, not {message[:50]!r}")
-        if step:
-            event = Event(seq, run.ts, "step_end", step, None, None, seq, status, length, order=run.order)
-        else:
-            ts, _ = self.clock.read(row[0], "moment", max(run.ts, run.began + (length or 0)))
-            # The whole row supersedes one that was read while its last digits were still unwritten.
-            event = Event(seq, ts, "run_end", status=status, duration_us=length, order=ts + len(duration))
         run.events.append(event)
 
     def meter(self, row: list[str]) -> None:
         origin, label, counted, reference, thresholds = row[10:]
         run = self._run(tuple(row[1:10]), row[0])
-        rows = int(counted) if counted.isdecimal() and len(counted) < 11 else cells.count(counted, "count")
+        rows = cells.count(counted, "count")
         if rows is None:
             raise BadRow("count is empty")
         bands, data = _bands(thresholds)
@@ -135,7 +128,7 @@ class TalendRows:
     def log(self, row: list[str]) -> None:
         moment, pid, root, father, project, job, context, priority, channel, origin, message, code = row
         run = self._run((pid, father, root, "", project, job, "", "", context), moment)
-        rank = _small_integer(priority, "priority")
+        rank = cells.integer(priority, "priority")
         event = Event(
             self.out.number(";".join(row)),
             run.ts,
@@ -144,7 +137,7 @@ class TalendRows:
             _LEVELS.get(rank) or ("warning" if channel == "tWarn" else "error"),
             safe_text(message),
             label=_name(channel) or None,
-            code=_small_integer(code, "code"),
+            code=cells.integer(code, "code"),
             data=None if rank in _LEVELS else to_json({"priority": rank}),
             order=run.order,
         )
@@ -191,15 +184,22 @@ def _header(columns: tuple[str, ...], zone: str | None) -> RunHeader:
         alias=f"talend:{root}:{pid}",
         parent_alias=f"talend:{root}:{father}" if is_child else None,
         root_alias=f"talend:{root}:{root}" if root != pid else None,
-        pid=_small_integer(system_pid, "system_pid"),
+        pid=cells.integer(system_pid, "system_pid"),
         version=_name(version) or None,
         timezone=zone,
         details=to_json(details) if details else None,
     )
 
 
-def _small_integer(written: str, column: str) -> int | None:
-    return int(written) if written.isdecimal() and len(written) < 11 else cells.integer(written, column)
+def _outcome(message: str) -> Outcome:
+    if status := _OUTCOMES.get(message.strip().lower()):
+        return status
+    raise BadRow(f"an end's message must be success, failure or stopped, not {message[:50]!r}")
+
+
+@lru_cache(maxsize=2**14)
+def _duration_us(written: str) -> int | None:
+    return cells.duration_us(cells.integer(written, "duration"), "duration")
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,172 @@
+"""Generated rows in each tool's form, and the importer in this process."""
+
+import itertools
+import json
+from datetime import UTC, datetime
+
+from runmeter.settings import Settings
+from runmeter_schemas.codec import encode_within_limit
+from runmeter_sources.importing.inputs import read_all
+from runmeter_sources.importing.session import Options, Session
+from runmeter_sources.layouts.reader import Stage
+from runmeter_sources.recognise import Recogniser
+from runmeter_sources.translation import Translation
+from runmeter_sources.zones import Zone
+from tests.support.store import put, rows
+
+MOMENT = "2026-03-14 02:00:00"
+
+
+class Collected(Session):
+    def __init__(self, *inputs, timezone="UTC", **options):
+        super().__init__(Options(Settings({}), timezone, **options))
+        self.messages, self.refusals = [], []
+        read_all(self, list(map(str, inputs)))
+
+    def deliver(self, messages, refusals):
+        self.messages += messages
+        self.refusals += refusals
+
+
+class Store:
+    def __init__(self, warehouse, folder):
+        self.warehouse = warehouse
+        self.folder = folder
+        self.numbers = itertools.count(1)
+
+    def file(self, content):
+        path = self.folder / f"input{next(self.numbers)}"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def load(self, *contents, refused=0, **options):
+        """Import texts, bytes or paths. Returns each refusal's place and reason."""
+        paths = (self.file(one) if isinstance(one, str | bytes) else one for one in contents)
+        session = Collected(*paths, **options)
+        refusals = [(one.origin.partition(", ")[2], one.reason) for one in session.refusals]
+        assert (session.tally.failed, len(refusals)) == ([], refused), refusals
+        payloads = [payload for message in session.messages for payload in encode_within_limit(message)]
+        assert put(self.warehouse, *payloads) == []
+        return refusals
+
+    def rows(self, query):
+        return rows(self.warehouse, query)
+
+
+def facts(text, cuts=(), stage=Stage.MORE):
+    """The distinct events of a text that is fed in pieces, and the places of its refusals."""
+    out = Translation("input", lambda _: Zone("UTC", "for the test"))
+    reader = Recogniser(out)
+    for start, end in itertools.pairwise([0, *sorted(cuts), len(text)]):
+        reader.feed(text[start:end], stage)
+    reader.feed("", Stage.END)
+    messages, refusals = out.take()
+    events = {(message.run, repr(event)) for message in messages for event in message.events}
+    return events, [refusal.origin for refusal in refusals]
+
+
+def utc(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+def json_lines(*values):
+    return "".join(json.dumps(value) + "\n" for value in values)
+
+
+def lines(*table, separator=";"):
+    return "".join(separator.join(map(str, row)) + "\n" for row in table)
+
+
+def _talend_run(moment=MOMENT, pid="aB3xY9", father=None, root=None, job="load_orders"):
+    return [moment, pid, father or pid, root or father or pid, 4242, "SALES", job, "_r3p0", "0.1", "Prod"]
+
+
+def stat(phase, message="", duration="", origin="", **run):
+    return [*_talend_run(**run), origin, phase, message, duration]
+
+
+def meter(count, reference="", thresholds="", label="row1", origin="tFlowMeter_1", **run):
+    return [*_talend_run(**run), origin, label, count, reference, thresholds]
+
+
+def log(message, priority=4, type="tWarn", origin="tWarn_1", code=42, **run):
+    moment, pid, father, root, _, project, job, _, _, context = _talend_run(**run)
+    return [moment, pid, root, father, project, job, context, priority, type, origin, message, code]
+
+
+def pipeline_row(phase="end", status="Finished", second=9, **fields):
+    return {
+        "loggingDate": f"2026/03/14 02:00:{second:02}.000",
+        "loggingPhase": phase,
+        "pipelineName": "orders",
+        "pipelineFilename": "/etl/orders.hpl",
+        "pipelineStart": "2026/03/14 02:00:00.250",
+        "pipelineEnd": "2026/03/14 02:00:08.750" if phase == "end" else None,
+        "pipelineLogChannelId": "pipeline-1",
+        "parentLogChannelId": None,
+        "pipelineLogging": "",
+        "pipelineErrorCount": 0,
+        "pipelineStatusDescription": status,
+    } | fields
+
+
+def transform(name="Insert / update", copy=0, written=0, status="Finished", errors=0, ended=True):
+    counters = ("Read", "Written", "Input", "Output", "Updated", "Rejected")
+    return {
+        "transformName": name,
+        "transformCopyNr": copy,
+        "transformStatusDescription": status,
+        "transformLogChannelId": f"{name}-{copy}",
+        "transformLoggingText": "",
+        **{f"transformLines{counter}": written if counter == "Written" else 0 for counter in counters},
+        "transformErrors": errors,
+        "transformStart": "2026/03/14 02:00:01.000",
+        "transformEnd": "2026/03/14 02:00:04.000" if ended else None,
+        "transformDuration": 3000 if ended else 1000,
+    }
+
+
+def hop_text(*entries):
+    """Each entry is a second and the rest of a line."""
+    return "".join(f"2026/03/14 02:00:{second:02} - {rest}\n" for second, rest in entries)
+
+
+def job_log(summary="done", level="SUCCESS", duration=1.5, **fields):
+    return {
+        "log_date": "2026-03-14 02:00:02",
+        "project": "billing",
+        "instance": "prod",
+        "script_name": "update_invoices",
+        "script_run_time": MOMENT,
+        "job_summary_data": summary if isinstance(summary, str) else json.dumps(summary),
+        "job_duration": duration,
+        "level": level,
+    } | fields
+
+
+def lineage(kind, second=0, run="run-1", job="daily", facets=None, **fields):
+    return {
+        "eventType": kind,
+        "eventTime": f"2026-03-14T02:00:{second:02}Z",
+        "run": {"runId": run, "facets": facets},
+        "job": {"namespace": "warehouse", "name": job},
+    } | fields
+
+
+def journal_entry(kind, second, name, expression_id, *items, wfid="20260314-kibo", ref=None):
+    """`items` are further members of the sequence, as YAML."""
+    fei = f"(fei 0.9.18 engine field:__definition Approval 3 {wfid} {name} {expression_id})"
+    subject = f"&id001 !ruby/OpenWFE::FlowExpressionId \n  s: {fei}"
+    if ref:
+        subject = (
+            "!ruby/object:OpenWFE::ParticipantExpression \n"
+            f"  attributes: \n    ref: {ref}\n  fei: &id001 !ruby/OpenWFE::FlowExpressionId \n    s: {fei}"
+        )
+    members = (f":{kind}", f"2026-03-14 11:00:{second:02}.500000 +09:00", subject, *items)
+    return "--- \n" + "".join(f"- {member}\n" for member in members) + "\n"
+
+
+WORKITEM = (
+    "!ruby/object:OpenWFE::InFlowWorkItem \n  attributes: \n    amount: 12\n    note: |\n      first\n\n"
+    "      second\n  flow_expression_id: *id001\n  last_modified: "
+)

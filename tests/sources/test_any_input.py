@@ -1,0 +1,102 @@
+"""Properties that hold for every source."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runmeter_schemas.arrival import Arrival
+from runmeter_schemas.events import Refusal
+from runmeter_sources.layouts.reader import Stage
+from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.talend.rows import LOGS, METER, STATS
+from runmeter_streams.decode import decode
+from tests.sources import test_hop, test_openlineage, test_openwferu, test_talend
+from tests.sources.support import facts, job_log, json_lines, lineage, lines, log, meter, stat
+from tests.support.store import inputs
+
+TEXTS = {
+    "built-in": lines(log("a\nb;c"), log("a\nb;c"), stat("begin"), ["bad"], meter(1), log("z")),
+    **{name: form(METER, test_talend.TABLES[METER]) for name, form in test_talend.FORMS.items()},
+    "hop text file": test_hop.text_file_output(test_hop.ROWS),
+    "hop csv": test_hop.as_csv(test_hop.ROWS),
+    "hop console": test_hop.CONSOLE,
+    "pretty json": json.dumps([lineage("START"), lineage("FAIL", 1)], indent=1),
+    "damaged json lines": json_lines(job_log()) + '{"level": "SUC\n{"a": 1,\n' + json_lines(job_log("next")),
+    "journal": test_openwferu.BLOCKED,
+}
+ROWS = [
+    ("talend", dict(zip(STATS, stat("end", "success", 5, "tMap_1"), strict=True))),
+    ("talend", dict(zip(METER, meter(1, 2, test_talend.BANDS), strict=True))),
+    ("talend", dict(zip(LOGS, log("late"), strict=True))),
+    ("hop", test_hop.ROWS[0]),
+    ("hop", test_hop.workflow_row("call")),
+    (
+        "hop",
+        {
+            "executionType": "Pipeline",
+            "id": "p",
+            "name": "n",
+            "updateTime": test_hop.START_MS,
+            "metrics": [],
+            "loggingText": test_hop.TEXT,
+            "executionEndDate": test_hop.START_MS,
+            "executionStartDate": None,
+        },
+    ),
+    ("redcap", job_log({"rows": [{"k": 1}]})),
+    ("redcap", job_log({"error_message": "x"}, "ERROR", id=3)),
+    ("openlineage", lineage("FAIL", outputs=[test_openlineage.output(1)])),
+]
+ODD_VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | st.sampled_from(
+        ["x" * 10**6, "\ud800", "2199-12-31 23:59:59", "1970-01-02 00:00:01", 2**63, 10**11, "²"]
+    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "runId"]), inner),
+    max_leaves=3,
+)
+
+
+@pytest.mark.parametrize("name", TEXTS)
+@settings(max_examples=25)
+@given(data=st.data())
+def test_where_the_text_is_cut_into_pieces_makes_no_difference(name, data):
+    text = TEXTS[name]
+    cuts = data.draw(st.lists(st.integers(0, len(text)), max_size=8))
+    assert facts(text, cuts) == facts(text)
+
+
+@pytest.mark.parametrize("name", sorted(TEXTS.keys() - {"hop console", "journal"}))
+def test_a_writer_may_pause_after_any_character(name):
+    text = TEXTS[name]
+    assert facts(text, range(len(text)), Stage.QUIET) == facts(text)
+
+
+def assert_storable(source, payload):
+    items = list(TRANSLATORS[source](payload, Arrival("request", "key", 0, "UTC")))
+    refusals = decode(inputs([payload], source=source)).refusals
+    assert [one.reason for _, one in refusals] == [one.reason for one in items if isinstance(one, Refusal)]
+    return items
+
+
+@settings(max_examples=400)
+@given(st.data())
+def test_any_value_in_any_field_is_stored_or_refused_by_its_translator(data):
+    source, row = data.draw(st.sampled_from(ROWS))
+    changed = row | {data.draw(st.sampled_from(list(row))): data.draw(ODD_VALUES)}
+    assert_storable(source, json.dumps(changed).encode())
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(list(TEXTS.values())), st.data())
+def test_damaged_text_never_raises(text, data):
+    start = data.draw(st.integers(0, len(text)))
+    patch = data.draw(st.binary(max_size=3) | st.sampled_from([b"\n", b";", b'"', b"'", b"|", b"9" * 30]))
+    payload = text[:start].encode() + patch + text[start + data.draw(st.integers(0, 20)) :].encode()
+    assert_storable("talend", payload)
