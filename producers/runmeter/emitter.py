@@ -64,8 +64,13 @@ class Emitter:
 
     def emit_revisable(self, event: Event) -> tuple[Place, int] | None:
         """Emit a meter's event so that `revise` can change its count. The caller holds the spool's lock."""
+        if not self.spool:
+            return None
+        segment, start = self.spool.end()
         line = self.emit(event, _ROOM_TO_GROW)
-        return (self.spool.place_of_last(line), len(line)) if line and self.spool else None
+        # Otherwise something else was written too, and the line's place is not known.
+        alone = line and self.spool.end() == (segment, start + len(line))
+        return ((segment, start), len(line)) if line and alone else None
 
     def revise(self, event: Event, place: Place, length: int) -> bool:
         """Rewrite an event that nobody can have read yet."""

@@ -128,7 +128,7 @@ def finish(error: BaseException | None = None) -> None:
             else:
                 step.end_with(error)
         # A worker leaves its events to the process that started the run, which ships them as it ends.
-        if _process.has_run or not _is_worker():
+        if _process.has_run or not is_worker():
             delivery.drain_at_exit()
         if type(error) is KeyboardInterrupt:
             # Python 3.11 dies of SIGINT only if the last source text that it ran raised this, and
@@ -136,7 +136,7 @@ def finish(error: BaseException | None = None) -> None:
             exec("raise KeyboardInterrupt")
 
 
-def _is_worker() -> bool:
+def is_worker() -> bool:
     processes = sys.modules.get("multiprocessing.process")
     return os.getpid() != _first_pid or bool(processes and processes.parent_process())
 

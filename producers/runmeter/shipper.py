@@ -40,7 +40,7 @@ class Shipper:
         self.trouble = ""
         self.started = False
         self._calls: SimpleQueue[bool] = SimpleQueue()  # True is urgent; safe in signal handlers
-        self._down = False
+        self._down = self._newest_first = False
         self._waiting_since: float | None = None
         self._passes_begun = self._passes_ended = 0
 
@@ -54,6 +54,7 @@ class Shipper:
         """Wait until all is shipped or, unless `persist`, the destination is seen to be down."""
         deadline = time.monotonic() + timeout
         self.spool.seal()
+        self._newest_first = True
         awaited = self._passes_begun + 1
         self._wake(urgent=True)
         while time.monotonic() < deadline:
@@ -130,9 +131,14 @@ class Shipper:
         if not self.trouble or not self.spool.sealed:  # retries must not make a file each
             self.spool.seal()
         seal_at = time.monotonic() + 1
-        self._waiting_since = time.monotonic()
-        while self._courier.ship_batch(self.spool.sealed, others):
+        own = self.spool.sealed
+        while True:
+            if self._newest_first and own:  # so that a run's end does not wait behind its backlog of lines
+                self._newest_first = False
+                own.insert(0, own.pop())
             self._waiting_since = time.monotonic()
-            if self.trouble or (not self.spool.sealed and self._waiting_since > seal_at):
-                self.trouble, seal_at = "", self._waiting_since + 1
+            if not self._courier.ship_batch(own, others):
+                return
+            if self.trouble or (not own and time.monotonic() > seal_at):
+                self.trouble, seal_at = "", time.monotonic() + 1
                 self.spool.seal()

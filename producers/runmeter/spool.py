@@ -58,6 +58,7 @@ class Spool:
         self.folder = folder
         self.destination = destination
         self.cap = cap
+        self._segment_bytes = min(SEGMENT_BYTES, cap // 16)
         self.on_activity: Callable[[], None] = lambda: None
         self._start_empty()
 
@@ -65,6 +66,7 @@ class Spool:
         self.lock = threading.RLock()  # re-entrant, because signal handlers and finalizers log too
         self.sealed: list[Sealed] = []  # this process's finished segments, oldest first
         self._draft = _Draft()
+        self._writing = False
         self._others = 0  # bytes in other segments, when last counted
         self._recount_at = self._disk_retry_at = 0.0
 
@@ -80,8 +82,8 @@ class Spool:
         length = len(line)
         with self.lock:
             draft = self._draft
+            # No signal handler can run between this test and the write, as nothing is called.
             if draft.size + length < draft.unchecked_size and declaration in draft.declared:
-                # Counted first: an exception from a signal handler can arrive as the write returns.
                 draft.size += length
                 try:
                     if draft.writer.write(line) == length:
@@ -90,16 +92,32 @@ class Spool:
                     pass
                 draft.size -= length
                 self.seal()
-            return self._append_checked(declaration, line, event)
+            # Taken out of reach, so that a handler which logs meanwhile gets a segment of its own.
+            draft, self._draft = self._draft, _Draft()
+            try:
+                if draft.size + len(declaration) + length > self._segment_bytes:
+                    full, draft = draft, _Draft()
+                    self._finish(full)
+                opening = not draft.declared
+                while (kept := self._append_checked(draft, declaration, line, event)) is None:
+                    broken, draft, opening = draft, _Draft(), True
+                    self._finish(broken)
+            finally:
+                self._switch_to(draft)
+        if opening and kept:
+            self.on_activity()
+        return kept
 
-    def place_of_last(self, line: bytes) -> Place:
-        return self._draft, self._draft.size - len(line)
+    def end(self) -> Place:
+        """Where the next line will go, if it fits."""
+        return self._draft, self._draft.size
 
     def overwrite(self, place: Place, line: bytes) -> bool:
         """Replace a line with one of its length, unless its segment is sealed. The caller holds the lock."""
         draft = self._draft
         if place[0] is not draft:
             return False
+        self._draft = _Draft()
         try:
             try:
                 draft.writer.seek(place[1])
@@ -108,14 +126,14 @@ class Spool:
                 draft.writer.seek(draft.size)
         except (OSError, ValueError):
             return False
+        finally:
+            self._switch_to(draft)
 
     def seal(self) -> None:
         """Finish the open segment, so that it can be shipped."""
-        if self._draft.declared:  # checked without the lock, which an interrupted writer may hold
+        if self._writing:  # checked without the lock, which an interrupted writer may hold
             with self.lock:
-                draft, self._draft, self._recount_at = self._draft, _Draft(), 0
-                if segment := draft.close():
-                    self.sealed.append(segment)
+                self._switch_to(_Draft())
 
     @property
     def is_mapped(self) -> bool:
@@ -125,22 +143,29 @@ class Spool:
     def holds_memory(self) -> bool:
         return any(isinstance(segment, bytes) for segment in self.sealed)
 
-    def _append_checked(self, declaration: bytes, line: bytes, event: Event) -> bool:
-        segment_bytes = min(SEGMENT_BYTES, self.cap // 16)
-        if self._draft.size + len(declaration) + len(line) > segment_bytes:
-            self.seal()
-        draft, now = self._draft, time.monotonic()
-        opening = not draft.declared
-        on_disk = now >= self._disk_retry_at if opening else draft.file is not None
+    def _switch_to(self, draft: _Draft) -> None:
+        displaced, self._draft = self._draft, draft
+        self._finish(displaced)
+        self._writing = bool(self._draft.declared)
+
+    def _finish(self, draft: _Draft) -> None:
+        if draft.declared:
+            self._recount_at = 0
+            if segment := draft.close():
+                self.sealed.append(segment)
+
+    def _append_checked(self, draft: _Draft, declaration: bytes, line: bytes, event: Event) -> bool | None:
+        """Whether the line fits under the cap, or None if the disk failed."""
+        now, size = time.monotonic(), draft.size
+        on_disk = draft.file is not None if draft.declared else now >= self._disk_retry_at
         cap = self.cap if on_disk or not self.folder else min(self.cap, MEMORY_BYTES)
         if now >= self._recount_at:
-            self._others, self._recount_at = self._count_others(on_disk), now + _RECOUNT_S
+            self._others, self._recount_at = self._count_others(draft, on_disk), now + _RECOUNT_S
         text = line if declaration in draft.declared else declaration + line
-        if self._others + draft.size + len(text) > cap * _share(event):
+        if self._others + size + len(text) > cap * _share(event):
             return False
-        size = draft.size
         try:
-            if opening and on_disk and self.folder:
+            if on_disk and self.folder and not draft.file:
                 draft.file = segments.create(self.folder, self.destination)
                 draft.writer, draft.opened_at = draft.file[1], now
             draft.declared.add(declaration)
@@ -149,26 +174,21 @@ class Spool:
                 raise OSError(0, "the disk is full")
         except (OSError, ValueError) as error:
             say(f"cannot write to {self.folder} ({getattr(error, 'strerror', error)}); events wait in memory")
-            draft.size = size
-            self.seal()
-            self._disk_retry_at, self._recount_at = now + _DISK_RETRY_S, 0
-            return on_disk and self._append_checked(declaration, line, event)
-        room = min(segment_bytes, int(cap * _ROUTINE_SHARE) - self._others)
+            draft.size, self._disk_retry_at, self._recount_at = size, time.monotonic() + _DISK_RETRY_S, 0
+            return None
+        room = min(self._segment_bytes, int(cap * _ROUTINE_SHARE) - self._others)
         draft.unchecked_size = room if draft.size >= _BUSY_BYTES else min(room, _BUSY_BYTES)
-        busy = size < _BUSY_BYTES <= draft.size < room == segment_bytes and now - draft.opened_at < 1
+        busy = size < _BUSY_BYTES <= draft.size < room == self._segment_bytes and now - draft.opened_at < 1
         if busy and draft.file:
-            draft.writer = segments.map_for_writing(*draft.file, segment_bytes) or draft.writer
-        if opening:
-            self.on_activity()
+            draft.writer = segments.map_for_writing(*draft.file, room) or draft.writer
         return True
 
-    def _count_others(self, on_disk: bool) -> int:
+    def _count_others(self, draft: _Draft, on_disk: bool) -> int:
         if not self.folder:
             return 0
         if not on_disk:
             return sum(len(segment) for segment in self.sealed if isinstance(segment, bytes))
-        writer = self._draft.writer
-        own = len(writer) if isinstance(writer, mmap.mmap) else self._draft.size
+        own = len(draft.writer) if isinstance(draft.writer, mmap.mmap) else draft.size
         return max(0, segments.disk_usage(self.folder) - own)
 
 
