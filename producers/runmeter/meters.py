@@ -1,11 +1,11 @@
 """Counters of rows, files or anything else."""
 
-import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from runmeter.emitter import now
 from runmeter.notices import contained, say
+from runmeter.spool import HAS_GIL
 from runmeter.values import MAX_INT, as_int, as_name, to_json
 from runmeter_schemas.events import Event
 
@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Bands = Mapping[str, tuple[float | None, float | None]]
-
-# The interpreter switches threads only at calls and loops, so `+=` on a slot is exact while there is a GIL.
-_ADDITION_IS_ATOMIC = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class Meter:
@@ -36,7 +33,8 @@ class Meter:
         self._published: int | None = None
         self._draft: tuple[Any, ...] | None = None  # the last event, while it can still be rewritten
         self._facts: dict[str, Any] = {}
-        self._gathering = _ADDITION_IS_ATOMIC and step.is_open and not step.emitter.guest
+        # The interpreter switches threads only at calls and loops, so `+=` on a slot is exact.
+        self._gathering = HAS_GIL and step.is_open and not step.emitter.guest
 
     def add(self, amount: int = 1) -> None:
         if self._gathering and type(amount) is int:

@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from runmeter import segments
 from runmeter.notices import say
 from runmeter_schemas.events import Event
 
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 SEGMENT_BYTES = 850_000
 MEMORY_BYTES = 32 * 2**20  # the cap while the disk cannot be written
 _BUSY_BYTES = 16_000  # a segment that reaches this size within a second is worth mapping
@@ -36,6 +38,7 @@ class _Draft:
         self.declared: set[bytes] = set()
         self.size = 0
         self.unchecked_size = 0  # how far it may grow before it needs another look
+        self.lock_free_size = 0
         self.opened_at = 0.0
 
     def close(self) -> Sealed:
@@ -80,9 +83,18 @@ class Spool:
     def append(self, declaration: bytes, line: bytes, event: Event) -> bool:
         """Whether the line was kept."""
         length = len(line)
+        # No handler or other thread can run between a test and its write, as nothing is called. A write
+        # to a file lets other threads in, so it needs the lock; one to a mapping does not.
+        draft = self._draft
+        if draft.size + length < draft.lock_free_size and declaration in draft.declared:
+            draft.size += length
+            try:
+                draft.writer.write(line)
+                return True
+            except ValueError:  # closed meanwhile, which only a debugger makes possible
+                pass
         with self.lock:
             draft = self._draft
-            # No signal handler can run between this test and the write, as nothing is called.
             if draft.size + length < draft.unchecked_size and declaration in draft.declared:
                 draft.size += length
                 try:
@@ -181,6 +193,8 @@ class Spool:
         busy = size < _BUSY_BYTES <= draft.size < room == self._segment_bytes and now - draft.opened_at < 1
         if busy and draft.file:
             draft.writer = segments.map_for_writing(*draft.file, room) or draft.writer
+        if HAS_GIL and isinstance(draft.writer, mmap.mmap):
+            draft.lock_free_size = room
         return True
 
     def _count_others(self, draft: _Draft, on_disk: bool) -> int:
