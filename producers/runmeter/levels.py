@@ -15,7 +15,7 @@ RANKS: dict[Level, int] = {
     "critical": 50,
 }
 DEFAULT_RANK = RANKS["info"]
-TALEND_PRIORITIES: dict[object, Level] = {
+TALEND_PRIORITIES: dict[int | None, Level] = {
     1: "trace",
     2: "debug",
     3: "info",
