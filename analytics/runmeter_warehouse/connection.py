@@ -26,9 +26,11 @@ Row = dict[str, Any]
 SESSION_SETTINGS = {
     "async_insert": 0,
     "insert_deduplicate": 0,
+    "optimize_on_insert": 0,  # batches are already folded
     "join_use_nulls": 0,
     "enable_materialized_cte": 1,
     "session_timezone": "UTC",
+    "max_query_size": 4 * 2**20,
 }
 # The driver logs each failure that it also raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
@@ -83,8 +85,11 @@ class Warehouse:
 
     def query(self, name: str, /, **parameters: Any) -> list[Row]:
         """Run `queries/<name>.sql`."""
+        return self.select(named_query(name), **parameters)
+
+    def select(self, sql: str, /, **parameters: Any) -> list[Row]:
         with self.client() as client:
-            return list(client.query(named_query(name), parameters).named_results())
+            return list(client.query(sql, parameters).named_results())
 
     def insert(self, table: str, rows: pa.Table) -> None:
         """Returns once the rows are synced to disk."""

@@ -1,24 +1,148 @@
-"""Remove runs for good."""
+"""Erasure has two halves: write tombstones, then `purge` whatever they name. Either can be repeated."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
+from clickhouse_connect.driver.binding import format_query_value
 
-from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.connection import Row, Warehouse
+from runmeter_warehouse.tables import data_tables, literal_lists, moment, mutate
 
-RUN_TABLES = ("run_folds", "step_folds", "meter_folds", "events")
+# The run that a refused JSON message or flat event names.
+_RUN_OF_PAYLOAD = r'(?:"run_id"|"run"\s*:\s*\{\s*"id")\s*:\s*("(?:[^"\\]|\\.)*")'
 
 
-def erase_runs(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
-    """Events received until now stay erased if a topic is replayed. Events sent afterwards are stored."""
-    now = time.time_ns() // 1000
-    erased_at = pa.array([now] * len(run_ids), pa.timestamp("us", "UTC"))
-    warehouse.insert("erasures", pa.table({"run_id": pa.array(run_ids, pa.string()), "erased_at": erased_at}))
+def tombstones_since(warehouse: Warehouse, received_at: int) -> pa.Table:
+    """Those that can concern something received at this time or later."""
     with warehouse.client() as client:
-        for table in RUN_TABLES:
-            client.command(
-                f"DELETE FROM {table} WHERE run_id IN "
-                f"(SELECT run_id FROM erasures WHERE erased_at = fromUnixTimestamp64Micro({now}))",
-                settings={"allow_nondeterministic_mutations": 1},
+        return client.query_arrow(
+            "SELECT toString(t.subject) AS subject, run_id, emitter, number, "
+            "toUnixTimestamp64Micro(t.through) AS through "
+            f"FROM tombstones AS t WHERE t.through >= {moment(received_at)}",
+            use_strings=True,
+        )
+
+
+def bury(warehouse: Warehouse, subject: str, keys: Sequence[Row], through: int | None = None) -> None:
+    """Each key gives those of `run_id`, `emitter` and `number` that the subject needs."""
+    times = pa.array([through or time.time_ns() // 1000] * len(keys), pa.timestamp("us", "UTC"))
+    columns = {name: [key[name] for key in keys] for name in keys[0]} if keys else {}
+    warehouse.insert("tombstones", pa.table({"subject": [subject] * len(keys), "through": times, **columns}))
+
+
+def bury_runs(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
+    """With the dead letters that name them."""
+    bury(warehouse, "run", [{"run_id": run_id} for run_id in run_ids])
+    named = f"JSONExtractString(extract(payload, {format_query_value(_RUN_OF_PAYLOAD)}))"
+    for ids in literal_lists(run_ids):
+        # In Avro, the id and its length follow a prefix of 10 bytes.
+        in_avro = f"arrayExists(run -> position(payload, run) IN (12, 13), {ids})"
+        _bury_refusals(warehouse, f"{named} IN {ids} OR (startsWith(payload, '\\xC3\\x01') AND {in_avro})")
+
+
+def find_changes(warehouse: Warehouse, object_name: str | None, fields: Mapping[str, str]) -> list[Row]:
+    """The changes whose record has all of these values, each with the `seqs` of its events."""
+    matches = " AND ".join(
+        f"{format_query_value(value)} = if(JSONType(record, {key}) = 'String', "
+        f"JSONExtractString(record, {key}), JSONExtractRaw(record, {key})) AND JSONHas(record, {key})"
+        for key, value in zip(map(format_query_value, fields), fields.values(), strict=True)
+    )
+    scope = "kind = 'summary'" + (f" AND label = {format_query_value(object_name)}" if object_name else "")
+    return warehouse.select(f"""
+        SELECT DISTINCT run_id, emitter, seqs FROM (
+            SELECT run_id, emitter, [seq] AS seqs, assumeNotNull(data) AS record
+            FROM events WHERE {scope} AND count IS NULL
+            UNION ALL
+            SELECT run_id, emitter, groupArray(seq),
+                arrayStringConcat(arraySort(groupArray((coalesce(order, seq), assumeNotNull(data)))).2)
+            FROM events FINAL WHERE {scope} AND count IS NOT NULL GROUP BY run_id, label, emitter, part)
+        WHERE {matches}""")
+
+
+def bury_changes(warehouse: Warehouse, object_name: str | None, fields: Mapping[str, str]) -> int:
+    """With the dead letters that hold them. The tombstones name events, so they keep none of the values."""
+    changes = find_changes(warehouse, object_name, fields)
+    events = [
+        {"run_id": change["run_id"], "emitter": change["emitter"], "number": seq}
+        for change in changes
+        for seq in change["seqs"]
+    ]
+    bury(warehouse, "event", events)
+    # A record is a JSON value in a flat event, and escaped JSON text in a message.
+    patterns = [
+        rf'"{re.escape(name)}\\?"\s*:\s*(\\?")?{re.escape(value)}\s*[\\",}}]'
+        for name, value in fields.items()
+    ]
+    patterns += ['"summary"', f'"{re.escape(object_name)}"' if object_name else ""]
+    _bury_refusals(warehouse, " AND ".join(f"match(payload, {format_query_value(one)})" for one in patterns))
+    return len(changes)
+
+
+def purge(warehouse: Warehouse) -> list[str]:
+    """Delete all that the tombstones name. Returns the erased runs that have had events since."""
+    _purge_by_key(warehouse, "event", "events", "(run_id, emitter, seq)", "(run_id, emitter, number)")
+    _purge_by_key(warehouse, "refusal", "refusals", "id", "number")
+    for row in warehouse.select(
+        "SELECT subject, toUnixTimestamp64Micro(max(through)) AS at FROM tombstones "
+        "WHERE subject NOT IN ('run', 'event', 'refusal') GROUP BY subject"
+    ):
+        expired = f"received_at <= {moment(row['at'])}"
+        if row["subject"] == "refusals":
+            mutate(warehouse, "refusals", "DELETE", expired)
+        else:
+            mutate(warehouse, "events", "DELETE", f"kind = '{row['subject']}' AND {expired}")
+    return _purge_runs(warehouse)
+
+
+def _bury_refusals(warehouse: Warehouse, condition: str) -> None:
+    bury(warehouse, "refusal", warehouse.select(f"SELECT id AS number FROM refusals WHERE {condition}"))
+
+
+def _still_stored(warehouse: Warehouse, subject: str, key: str, arrivals: str) -> list[Row]:
+    """`arrivals` selects `key` and `at` from a table; its `{buried}` stands for the tombstones' keys."""
+    tombstones = f"FROM tombstones WHERE subject = '{subject}'"
+    return warehouse.select(f"""
+        SELECT toUnixTimestamp64Micro(t.latest) AS through, groupUniqArray(a.key) AS keys
+        FROM ({arrivals.format(buried=f"(SELECT {key} {tombstones})")}) AS a
+        JOIN (SELECT {key} AS key, max(through) AS latest {tombstones} GROUP BY key) AS t ON t.key = a.key
+        WHERE a.at <= t.latest GROUP BY t.latest""")
+
+
+def _purge_by_key(warehouse: Warehouse, subject: str, table: str, key: str, tombstone_key: str) -> None:
+    arrivals = f"SELECT {key} AS key, received_at AS at FROM {table} WHERE {key} IN {{buried}}"
+    for group in _still_stored(warehouse, subject, tombstone_key, arrivals):
+        for keys in literal_lists(group["keys"]):
+            mutate(
+                warehouse, table, "DELETE", f"{key} IN {keys} AND received_at <= {moment(group['through'])}"
             )
+
+
+def _purge_runs(warehouse: Warehouse) -> list[str]:
+    others = [
+        table
+        for table, columns in data_tables(warehouse).items()
+        if "run_id" in columns and table not in ("tombstones", "run_folds", "events")
+    ]
+    # The other tables have no arrival times. Their rows are left over if the run has no events.
+    orphans = " UNION ALL ".join(
+        f"SELECT DISTINCT run_id FROM {table} WHERE run_id IN {{buried}}" for table in others
+    )
+    arrivals = f"""
+        SELECT run_id AS key, min(at) AS at FROM (
+            SELECT run_id, received_at AS at FROM events WHERE run_id IN {{buried}}
+            UNION ALL SELECT run_id, first_received_at FROM run_folds WHERE run_id IN {{buried}})
+        GROUP BY run_id
+        UNION ALL SELECT run_id, {moment(0)} FROM ({orphans})
+        WHERE run_id NOT IN (SELECT run_id FROM events WHERE run_id IN {{buried}})"""
+    survivors = []
+    for group in _still_stored(warehouse, "run", "run_id", arrivals):
+        through = moment(group["through"])
+        for ids in literal_lists(group["keys"]):
+            mutate(warehouse, "run_folds", "DELETE", f"run_id IN {ids} AND last_received_at <= {through}")
+            for table in others:
+                mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
+            mutate(warehouse, "events", "DELETE", f"run_id IN {ids} AND received_at <= {through}")
+            survivors += warehouse.select(f"SELECT DISTINCT run_id FROM events WHERE run_id IN {ids}")
+    return [row["run_id"] for row in survivors]

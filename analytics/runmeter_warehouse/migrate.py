@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from string import Template
@@ -15,30 +16,50 @@ from runmeter_warehouse.connection import Warehouse, explained
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")
+OLDEST_CLICKHOUSE = "26.3"  # the first with materialized CTEs, which `runs` uses
 # ClickHouse syncs neither new parts nor merged ones by default.
 SYNCED = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
 
 
-def migrate(warehouse: Warehouse) -> list[str]:
-    """Returns the names of the migrations that were applied."""
-    with explained(), closing(warehouse.connect(database="system")) as client:
+def migrate(warehouse: Warehouse, only: Collection[str] | None = None) -> list[str]:
+    """Returns the names of the migrations that were applied. With `only`, it stops short at those."""
+    with explained(), closing(warehouse.connect(database="system", settings={})) as client:
+        require_version(client)
         name = quote_identifier(warehouse.database)
         if not client.command(f"EXISTS DATABASE {name}"):
             client.command(f"CREATE DATABASE IF NOT EXISTS {name}")
     with warehouse.client() as client:
         _run_script(client, MIGRATIONS / "ledger.sql")
-        done = {name for (name,) in client.query("SELECT name FROM migrations").result_rows}
-        scripts = {path.stem: path for path in sorted(MIGRATIONS.glob("[0-9]*.sql"))}
-        if unknown := sorted(name for name in done - scripts.keys() if name[0].isdigit()):
-            raise SettingError(
-                f"a newer runmeter wrote this store (migration {unknown[-1]}): upgrade this one"
-            )
-        pending = [name for name in scripts if name not in done]
+        pending = [name for name in pending_migrations(warehouse) if only is None or name in only]
         for name in pending:
-            _run_script(client, scripts[name])
+            _run_script(client, known_migrations()[name])
             client.insert("migrations", [[name]], ["name"])
-        _replace_views(client, done)
+        if only is None:
+            _replace_views(client)
     return pending
+
+
+def require_version(client: Client) -> None:
+    if not client.min_version(OLDEST_CLICKHOUSE):
+        raise SettingError(
+            f"this is ClickHouse {client.server_version}; runmeter needs {OLDEST_CLICKHOUSE} or later"
+        )
+
+
+def known_migrations() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(MIGRATIONS.glob("[0-9]*.sql"))}
+
+
+def applied_migrations(warehouse: Warehouse) -> list[str]:
+    rows = warehouse.select("SELECT DISTINCT name FROM migrations WHERE match(name, '^[0-9]') ORDER BY name")
+    return [row["name"] for row in rows]
+
+
+def pending_migrations(warehouse: Warehouse) -> list[str]:
+    applied, known = applied_migrations(warehouse), known_migrations()
+    if unknown := [name for name in applied if name not in known]:
+        raise SettingError(f"a newer runmeter wrote this store (migration {unknown[-1]}): upgrade this one")
+    return [name for name in known if name not in applied]
 
 
 def store_id(warehouse: Warehouse) -> str:
@@ -47,18 +68,25 @@ def store_id(warehouse: Warehouse) -> str:
         return str(client.command("SELECT argMin(id, (applied_at, id)) FROM migrations"))
 
 
-def _run_script(client: Client, path: Path) -> None:
+def statements(path: Path, replicated: bool = False) -> list[str]:
     script = Template(path.read_text(encoding="utf-8")).safe_substitute(synced=SYNCED)
-    for statement in re.split(r";\s*$", script, flags=re.MULTILINE):
-        if statement.strip():
-            client.command(statement)
+    if replicated:
+        script = re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", script)
+    return [statement for statement in re.split(r";\s*$", script, flags=re.MULTILINE) if statement.strip()]
 
 
-def _replace_views(client: Client, done: set[str]) -> None:
+def _run_script(client: Client, path: Path) -> None:
+    # A Replicated database copies statements to every replica, but only Replicated tables copy rows.
+    engine = client.command("SELECT engine FROM system.databases WHERE name = currentDatabase()")
+    for statement in statements(path, replicated=engine == "Replicated"):
+        client.command(statement)
+
+
+def _replace_views(client: Client) -> None:
     """Views hold no data, so they are replaced whole. A set that was applied before is never put back."""
     views = {path.stem: path.read_text(encoding="utf-8") for path in sorted(VIEWS.glob("*.sql"))}
     version = f"views_{content_id(*views, *views.values())}"
-    if version in done:
+    if client.command(f"SELECT count() FROM migrations WHERE name = '{version}'"):
         return
     reads = {name: views.keys() & re.findall(r"(?:FROM|JOIN)\s+(\w+)", sql) for name, sql in views.items()}
     for name in graphlib.TopologicalSorter(reads).static_order():

@@ -5,6 +5,7 @@ then runs as a subquery, where it can have no outfile, on a connection with no f
 """
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -16,6 +17,8 @@ from clickhouse_connect.driver.exceptions import DatabaseError
 from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse, WarehouseError, explained
 
 MAX_QUERY_BYTES = 60_000
+QUERIES_AT_ONCE = 4
+TURN_WAIT_S = 5
 LIMITS = {
     "max_execution_time": 30,
     "max_memory_usage": 2 * 2**30,
@@ -43,6 +46,7 @@ EMBEDDED_CATALOGUE = {"system.tables", "system.columns", "system.parts"}
 HARMLESS_TABLES = {"system.one", "system.numbers", "system.functions"}
 _READS_ELSEWHERE = ("dict", "joinget", "catboost", "hascolumnintable", "ai", "getserversetting", "getmacro")
 _NODE = re.compile(r"^ *(\w+)(?: (.*?))?(?: \((?:alias|children) .*)?$", re.MULTILINE)
+_turns = threading.Semaphore(QUERIES_AT_ONCE)
 
 
 class QueryError(Exception):
@@ -60,9 +64,18 @@ class Answer(msgspec.Struct):
 
 
 def run_sql(warehouse: Warehouse, sql: str, *, limit: int | None = None) -> Answer:
-    """Returns `limit` rows at most. Raises QueryError, or WarehouseError if ClickHouse is away."""
+    """Returns `limit` rows at most. Raises QueryError, or WarehouseError if ClickHouse is away or busy."""
     if len(sql.encode()) > MAX_QUERY_BYTES:
         raise QueryError(f"the query is over the limit of {MAX_QUERY_BYTES:,} bytes")
+    if not _turns.acquire(timeout=TURN_WAIT_S):
+        raise WarehouseError(f"{QUERIES_AT_ONCE} queries are already running; try again")
+    try:
+        return _answer(warehouse, sql, limit)
+    finally:
+        _turns.release()
+
+
+def _answer(warehouse: Warehouse, sql: str, limit: int | None) -> Answer:
     with explained():
         client = _restricted_client(warehouse)
     try:

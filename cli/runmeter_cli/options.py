@@ -1,8 +1,11 @@
 """Options that several server commands share."""
 
+import os
+import sys
+
 import click
 
-from runmeter.settings import DEFAULT_PORT, SettingError, Settings
+from runmeter.settings import DEFAULT_PORT, PREFIX, SettingError, Settings
 
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port = click.option(
@@ -16,13 +19,24 @@ kafka = click.option("--kafka", metavar="HOST:PORT", help="Bootstrap servers; RU
 clickhouse = click.option(
     "--clickhouse",
     metavar="URL",
-    help="A ClickHouse server. Give a URL with a password as RUNMETER_CLICKHOUSE, out of the process list.",
+    help="A ClickHouse server; RUNMETER_CLICKHOUSE by default, which is the place for a URL with a password.",
 )
 
 
 def server_settings(kafka: str | None, clickhouse: str | None) -> Settings:
+    if clickhouse and ("@" in clickhouse or "password=" in clickhouse):
+        _restart_without(clickhouse)
     given = {"KAFKA": kafka, "CLICKHOUSE": clickhouse}
     settings = Settings.load().override(**{name: value for name, value in given.items() if value})
     if (servers := settings.get("KAFKA")) and "/" in servers:
         raise SettingError("the Kafka address must look like host:9092, or several with commas between")
     return settings
+
+
+def _restart_without(url: str) -> None:
+    """Every user of the machine can read a process's arguments, so move the URL to its environment."""
+    arguments = [one for one in sys.orig_argv if one not in ("--clickhouse", url, f"--clickhouse={url}")]
+    if arguments != sys.orig_argv and os.name == "posix":
+        os.execve(
+            sys.executable, [sys.executable, *arguments[1:]], {**os.environ, f"{PREFIX}CLICKHOUSE": url}
+        )

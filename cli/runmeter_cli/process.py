@@ -5,6 +5,8 @@ import gc
 import logging
 import signal
 import socket
+import ssl
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,20 +16,25 @@ import click
 import uvicorn
 from confluent_kafka import KafkaException
 from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
-from runmeter.settings import Settings
+from runmeter.settings import SettingError, Settings
 from runmeter.transport import KafkaSender
 from runmeter_streams.app import create_worker
+from runmeter_streams.erasure import SWEEP_INTERVAL_S, expire
 from runmeter_streams.forward import forward
 from runmeter_streams.gateway import Gateway
+from runmeter_streams.health import Health
 from runmeter_streams.intake import Intake
 from runmeter_streams.kafka_admin import KafkaAdmin
 from runmeter_streams.operations import Operations
 from runmeter_streams.store import store
+from runmeter_streams.throttle import Throttle
 from runmeter_streams.tokens import Tokens
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 from runmeter_warehouse.migrate import migrate
 from runmeter_web.app import create_app
+from runmeter_web.sessions import sign_in_path
 
 log = logging.getLogger("runmeter")
 
@@ -40,14 +47,29 @@ def prepare(warehouse: Warehouse) -> None:
         _until_it_works("Kafka", warehouse, KafkaAdmin(warehouse.settings).create_missing_topics)
 
 
-def web_app(warehouse: Warehouse, tokens: Tokens) -> Starlette:
+def web_app(warehouse: Warehouse, tokens: Tokens) -> ASGIApp:
     settings = warehouse.settings
     if settings.kafka:
         intake = Intake(partial(forward, sender=KafkaSender(settings, timeout=20), warehouse=warehouse))
     else:
         intake = Intake(partial(store, warehouse=warehouse))
-    routes = [*Gateway(settings, tokens, intake).routes, *Operations(warehouse, tokens).routes]
-    return create_app(warehouse, tokens, routes)
+    routes = [
+        *Gateway(settings, tokens, intake).routes,
+        *Health(warehouse, tokens, consumes=False).routes,
+        *Operations(warehouse, tokens).routes,
+    ]
+    return Throttle(create_app(warehouse, tokens, routes), settings)
+
+
+def worker_app(warehouse: Warehouse) -> ASGIApp:
+    return Starlette(routes=Health(warehouse, Tokens(warehouse.settings), consumes=True).routes)
+
+
+def sign_in_advice(url: str, tokens: Tokens) -> str:
+    """A link only for a terminal: anything else is likely to be a log."""
+    return (
+        url + sign_in_path(tokens.of("read")[0]) if sys.stdout.isatty() else "run `runmeter open` to sign in"
+    )
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -63,7 +85,8 @@ def claim_url(settings: Settings, listener: socket.socket) -> str:
     """Note the address at which this account's clients may use the stored tokens."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if _tls_files(settings) else "http"
+    url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
     settings.served_url_file.write_text(url)
     return url
 
@@ -72,7 +95,7 @@ def run(
     warehouse: Warehouse,
     *,
     work: bool,
-    web: tuple[Starlette, socket.socket] | None = None,
+    web: tuple[ASGIApp, socket.socket] | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     # A batch is many short-lived objects and no cycles. Frequent collection would double its cost.
@@ -90,7 +113,7 @@ def stop_like_ctrl_c() -> None:
 async def _run(
     warehouse: Warehouse,
     work: bool,
-    web: tuple[Starlette, socket.socket] | None,
+    web: tuple[ASGIApp, socket.socket] | None,
     on_ready: Callable[[], None],
 ) -> None:
     stop = asyncio.Event()
@@ -99,11 +122,17 @@ async def _run(
     ends: list[asyncio.Future[Any]] = [asyncio.ensure_future(stop.wait())]
     worker = create_worker(warehouse.settings, warehouse) if work else None
     if worker:
+
+        def apply_retention() -> None:
+            expire(warehouse)
+
+        worker.every(SWEEP_INTERVAL_S, apply_retention)
         await worker.start()
         ends.append(asyncio.ensure_future(worker.wait_for_stopped()))
     if web:
+        quiet: dict[str, Any] = {"log_config": None, "access_log": False}  # a URL may hold a sign-in code
         server = uvicorn.Server(
-            uvicorn.Config(web[0], log_config=None, access_log=False, timeout_graceful_shutdown=10)
+            uvicorn.Config(web[0], timeout_graceful_shutdown=10, **quiet, **_tls_files(warehouse.settings))
         )
         ends.append(serving := asyncio.ensure_future(server.serve([web[1]])))
     ready = asyncio.ensure_future(asyncio.to_thread(on_ready))
@@ -119,6 +148,19 @@ async def _run(
         if crash:
             raise click.ClickException(f"the worker stopped: {crash!r}")
     await ready
+
+
+def _tls_files(settings: Settings) -> dict[str, Any]:
+    certificate, key = settings.get("TLS_CERT"), settings.get("TLS_KEY")
+    if not certificate and not key:
+        return {}
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate or "", key)
+    except OSError as error:
+        raise SettingError(
+            f"RUNMETER_TLS_CERT and RUNMETER_TLS_KEY must be a pair of PEM files ({error})"
+        ) from error
+    return {"ssl_certfile": certificate, "ssl_keyfile": key}
 
 
 def _until_it_works(name: str, warehouse: Warehouse, action: Callable[[], object]) -> None:

@@ -1,9 +1,10 @@
 """Requests to a runmeter server."""
 
 import http.client
-from collections.abc import Mapping
-from contextlib import closing
-from typing import Any
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import IO, Any
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -19,6 +20,22 @@ class ServerError(Exception):
         self.status = status
 
 
+@contextmanager
+def exchange(
+    base: str, path: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+) -> Iterator[http.client.HTTPResponse]:
+    """GET, or POST when there is a body. Redirects are never followed, so credentials go nowhere else."""
+    url = urlsplit(base)
+    address = url.netloc.rpartition("@")[2]
+    connect = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    try:
+        with closing(connect(address, timeout=timeout)) as connection:
+            connection.request("GET" if body is None else "POST", url.path + path, body, headers)
+            yield connection.getresponse()
+    except (OSError, http.client.HTTPException) as error:
+        raise ServerError(f"cannot reach {url.scheme}://{address}{url.path} ({error})") from error
+
+
 def request(
     settings: Settings,
     scope: Scope,
@@ -29,21 +46,31 @@ def request(
     content_type: str = "application/json",
     timeout: float = 90,
 ) -> Any:
-    """GET, or POST when there is a body, and return the JSON answer. Redirects are never followed."""
-    url = urlsplit(settings.url)
-    connect = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-    headers = {"Content-Type": content_type}
-    if token := settings.token(scope):
-        headers["Authorization"] = f"Bearer {token}"
+    """Returns the JSON answer."""
     given = {name: value for name, value in (query or {}).items() if value is not None}
-    target = url.path + path + (f"?{urlencode(given, doseq=True)}" if given else "")
+    target = path + (f"?{urlencode(given, doseq=True)}" if given else "")
+    headers = {"Content-Type": content_type, **_authorization(settings, scope)}
+    with exchange(settings.url, target, headers, body, timeout) as response:
+        return _answer(settings, response)
+
+
+def download(settings: Settings, scope: Scope, path: str, file: IO[bytes], timeout: float) -> None:
+    with exchange(settings.url, path, _authorization(settings, scope), None, timeout) as response:
+        if response.status != 200:
+            _answer(settings, response)
+        shutil.copyfileobj(response, file)
+        if response.length:
+            raise http.client.IncompleteRead(b"", response.length)
+
+
+def _authorization(settings: Settings, scope: Scope) -> dict[str, str]:
+    token = settings.token(scope)
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _answer(settings: Settings, response: http.client.HTTPResponse) -> Any:
     try:
-        with closing(connect(url.netloc, timeout=timeout)) as connection:
-            connection.request("GET" if body is None else "POST", target, body, headers)
-            response = connection.getresponse()
-            answer = msgspec.json.decode(response.read())
-    except (OSError, http.client.HTTPException) as error:
-        raise ServerError(f"cannot reach {settings.url} ({error})") from error
+        answer = msgspec.json.decode(response.read())
     except msgspec.DecodeError:
         answer = None
     if isinstance(answer, dict) and "error" in answer:

@@ -13,6 +13,15 @@ Scope = Literal["send", "read", "admin"]
 PREFIX = "RUNMETER_"
 DEFAULT_PORT = 8470
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+# docs/settings.md describes each of these, and `runmeter doctor` points out any other.
+KNOWN = (
+    "HOME", "URL", "TOKEN", "KAFKA", "FORMAT", "SCHEMA_REGISTRY", "SPOOL_MB", "EXIT_WAIT",
+    "PROJECT", "CONTEXT", "JOB_VERSION", "LEVEL", "DISABLED", "JOBS", "PARENT", "RUN_ID",
+    "JOURNALS", "KEEP_JOURNALS", "REPLAY",
+    "CLICKHOUSE", "CLICKHOUSE_READER", "TIMEZONE", "RATE_LIMIT",
+    "SEND_TOKEN", "READ_TOKEN", "ADMIN_TOKEN", "TLS_CERT", "TLS_KEY",
+)  # fmt: skip
+OPEN_ENDED = ("KAFKA_", "TIMEZONE_")
 
 
 class SettingError(ValueError):
@@ -103,13 +112,22 @@ class Settings:
 
     def token(self, scope: Scope) -> str | None:
         if token := self.get("TOKEN"):
+            # Checked here, since the HTTP client's own complaint would quote it.
+            if not (token.isascii() and token.strip().isprintable()):
+                raise SettingError("RUNMETER_TOKEN must be one token, on one line")
             return token.strip()
         try:
-            if _one_loopback(self.served_url_file.read_text().strip()) == _one_loopback(self.url):
-                return self.token_file(scope).read_text().split()[0]
+            return self.token_file(scope).read_text().split()[0] if self.is_own_server else None
         except (OSError, IndexError):
-            pass
-        return None
+            return None
+
+    @property
+    def is_own_server(self) -> bool:
+        """Whether RUNMETER_URL is where this home's server last listened."""
+        try:
+            return _one_loopback(self.served_url_file.read_text().strip()) == _one_loopback(self.url)
+        except OSError:
+            return False
 
 
 def _one_loopback(address: str) -> str:

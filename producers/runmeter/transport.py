@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from runmeter import api
+from runmeter.registry import SchemaRegistry
 from runmeter.settings import SettingError, Settings
 from runmeter_schemas import topics
 from runmeter_schemas.codec import FRAMES_TYPE, join_frames
@@ -69,21 +70,26 @@ class KafkaSender:
     """Not usable after a fork: make another in the child, and keep this one referenced."""
 
     def __init__(self, settings: Settings, timeout: float) -> None:
-        from confluent_kafka import KafkaException, Producer
-
         self.settings = settings
         self.timeout = timeout
+        self.registry = SchemaRegistry.of(settings)
         self.last_trouble = ""
+        self._open()
+
+    def _open(self) -> None:
+        from confluent_kafka import KafkaException, Producer
+
+        self.broken = False
         defaults = {"compression.type": "zstd", "linger.ms": 2, "log_level": 0}
         guarantees = {
             "acks": "all",
             "enable.idempotence": True,
             "partitioner": "murmur2_random",
-            "message.timeout.ms": int(timeout * 1000),
+            "message.timeout.ms": int(self.timeout * 1000),
             "error_cb": self._note_trouble,
         }
         try:
-            self.producer = Producer({**defaults, **(settings.kafka or {}), **guarantees})
+            self.producer = Producer({**defaults, **(self.settings.kafka or {}), **guarantees})
         except KafkaException as error:
             raise SettingError(f"RUNMETER_KAFKA_*: {error.args[0].str()}") from error
 
@@ -94,7 +100,12 @@ class KafkaSender:
             if len(payload) > MAX_MESSAGE_BYTES
         ]
         self.send_refusals(oversized)
-        fitting = (parcel for parcel in parcels if len(parcel.payload) <= MAX_MESSAGE_BYTES)
+        fitting = [parcel for parcel in parcels if len(parcel.payload) <= MAX_MESSAGE_BYTES]
+        if self.registry:
+            try:
+                fitting = [Parcel(run_id, self.registry.frame(payload)) for run_id, payload in fitting]
+            except api.ServerError as error:
+                raise DeliveryError(str(error)) from error
         self.publish(topics.EVENTS, ({"key": run_id, "value": payload} for run_id, payload in fitting))
         return [refusal.reason for refusal in oversized]
 
@@ -107,6 +118,8 @@ class KafkaSender:
         """Produce records (keyword arguments of `Producer.produce`) and wait for every acknowledgement."""
         from confluent_kafka import KafkaException
 
+        if self.broken:
+            self._open()
         failures: list[Any] = []
         try:
             for record in records:
@@ -117,6 +130,7 @@ class KafkaSender:
                 failures.append("no answer in time")
         except (KafkaException, BufferError) as error:
             failures.append(error)
+            self.broken = True  # after a fatal error, an idempotent producer refuses everything for good
         if failure := next(filter(None, failures), None):
             cause = self.last_trouble or failure
             raise DeliveryError(f"Kafka at {self.settings.get('KAFKA')} did not acknowledge ({cause})")

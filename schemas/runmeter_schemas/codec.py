@@ -14,6 +14,7 @@ from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 Format = Literal["json", "avro"]
 
 AVRO_MARKER = b"\xc3\x01"
+REGISTRY_MARKER = b"\x00"  # Confluent's framing: this, then a schema id in four big-endian bytes
 AVRO_SCHEMA_PATH = Path(__file__).with_name("message.avsc")
 FRAMES_TYPE = "application/vnd.runmeter.frames"
 
@@ -27,19 +28,22 @@ def avro_prefix() -> bytes:
 
 
 @cache
-def _avro_schema() -> Any:
+def avro_schema() -> Any:
     import fastavro
 
     return fastavro.parse_schema(msgspec.json.decode(AVRO_SCHEMA_PATH.read_bytes()))
 
 
 def encode(message: Message, format: Format = "json") -> bytes:
-    if format == "json":
-        return msgspec.json.encode(message)
+    return msgspec.json.encode(message) if format == "json" else encode_record(msgspec.to_builtins(message))
+
+
+def encode_record(message: Any) -> bytes:
+    """A message that is given as dicts and lists, in Avro."""
     import fastavro
 
     body = io.BytesIO()
-    fastavro.schemaless_writer(body, _avro_schema(), msgspec.to_builtins(message))
+    fastavro.schemaless_writer(body, avro_schema(), message)
     return avro_prefix() + body.getvalue()
 
 

@@ -1,5 +1,6 @@
 """The HTTP routes that take events. Each answers once they are durable."""
 
+import asyncio
 import logging
 import secrets
 import time
@@ -12,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from runmeter.api import ServerError
 from runmeter.settings import Settings
 from runmeter.transport import DeliveryError
 from runmeter_schemas.arrival import Arrival
@@ -21,6 +23,7 @@ from runmeter_schemas.limits import MAX_REQUEST_BYTES
 from runmeter_schemas.masking import mask
 from runmeter_sources.raw import TRANSLATORS
 from runmeter_streams.bodies import read_body, split_events
+from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import NATIVE, REFUSED, Inputs, configured_timezone
 from runmeter_streams.intake import Intake, Receipt
 from runmeter_streams.tokens import Tokens
@@ -30,6 +33,7 @@ log = logging.getLogger(__name__)
 
 MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES
 MAX_HELD_REQUESTS = 2000
+_BYTES_AN_ITEM = 100  # what an item costs to hold, however short it is
 _RETRY = {"Retry-After": "2"}
 
 
@@ -38,7 +42,8 @@ class Gateway:
         self.settings = settings
         self.tokens = tokens
         self.intake = intake
-        self.held: list[int] = []  # the size of each request in progress
+        self.unframer = Unframer(settings)
+        self.held_requests = self.held_bytes = 0
         self.routes = [
             Route("/api/v1/events", self.events, methods=["POST"]),
             Route("/api/v1/refused", self.refused, methods=["POST"]),
@@ -90,12 +95,15 @@ class Gateway:
 
     async def _take(self, request: Request, source: str, split: Callable[[bytes], list[bytes]]) -> Receipt:
         self.tokens.require(request, "send")
-        with self._room_for(min(int(request.headers.get("content-length", 2**20)), MAX_REQUEST_BYTES)):
-            body = await read_body(request)
-        with self._room_for(len(body)):
+        with self._room() as make_room:
+            body = await read_body(request, make_room=make_room)
+            inputs = self._inputs(request, source, body, split(body))
+            make_room(len(body) + _BYTES_AN_ITEM * len(inputs.payloads))
             try:
-                return await self.intake.submit(self._inputs(request, source, body, split(body)))
-            except (WarehouseError, DeliveryError) as error:
+                if self.unframer.registry:
+                    inputs = await asyncio.to_thread(self.unframer.unframe, inputs)
+                return await self.intake.submit(inputs)
+            except (WarehouseError, DeliveryError, ServerError) as error:
                 log.warning("could not take events: %s", error)
                 raise HTTPException(503, "the events could not be stored; send them again", _RETRY) from error
 
@@ -112,14 +120,24 @@ class Gateway:
         return Inputs(payloads, [source] * len(payloads), [now] * len(payloads), arrival)
 
     @contextmanager
-    def _room_for(self, size: int) -> Iterator[None]:
-        if len(self.held) >= MAX_HELD_REQUESTS or sum(self.held) + size > MAX_HELD_BYTES:
-            raise HTTPException(503, "the server is busy; send this again", _RETRY)
-        self.held.append(size)
+    def _room(self) -> Iterator[Callable[[int], None]]:
+        """Count a request as held. What is yielded raises its share of memory to a size."""
+        share = 0
+
+        def grow(size: int) -> None:
+            nonlocal share
+            more = max(0, size - share)
+            if self.held_requests > MAX_HELD_REQUESTS or self.held_bytes + more > MAX_HELD_BYTES:
+                raise HTTPException(503, "the server is busy; send this again", _RETRY)
+            self.held_bytes += more
+            share += more
+
+        self.held_requests += 1
         try:
-            yield
+            yield grow
         finally:
-            self.held.remove(size)
+            self.held_requests -= 1
+            self.held_bytes -= share
 
 
 def _split_refusals(body: bytes) -> list[bytes]:

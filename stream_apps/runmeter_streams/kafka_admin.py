@@ -1,15 +1,26 @@
 """Topics, and how far a consumer group has got through them."""
 
+import logging
 import re
 from typing import Any
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ClusterMetadata,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from runmeter.settings import SettingError, Settings
 from runmeter_schemas import topics
 from runmeter_sources.raw import TRANSLATORS
+
+log = logging.getLogger(__name__)
 
 Partition = tuple[str, int]
 
@@ -17,25 +28,46 @@ TIMEOUT_S = 10
 CONSUMED = r"^runmeter\.(events|refused|raw\..+)$"
 EVENT_PARTITIONS = 12
 RETENTION_DAYS = 14
+_DAY_MS = 86_400_000
+# The broker times arrival: a job host's clock may be wrong, and a replay must not change it.
+_CLOCK = {"message.timestamp.type": "LogAppendTime"}
 
 
 class KafkaAdmin:
     """Methods raise KafkaException when the cluster does not answer."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, timeout: float = TIMEOUT_S) -> None:
+        self.timeout = timeout
+        self.troubles: dict[int, KafkaError] = {}
+        troubles = self.troubles  # a callback that held `self` would keep the client alive for ever
+        note: dict[str, Any] = {"error_cb": lambda error: troubles.update({error.code(): error})}
         try:
-            self.client = AdminClient({"log_level": 0, **(settings.kafka or {})})
+            self.client = AdminClient({"log_level": 0, **(settings.kafka or {}), **note})
         except KafkaException as error:
             raise SettingError(f"RUNMETER_KAFKA_*: {error.args[0].str()}") from error
 
+    def cluster(self) -> ClusterMetadata:
+        try:
+            cluster: ClusterMetadata = self.client.list_topics(timeout=self.timeout)
+        except KafkaException as error:
+            # Only the callback hears the cause, such as a refused password or certificate.
+            self.client.poll(0)
+            self.troubles.pop(KafkaError._ALL_BROKERS_DOWN, None)
+            raise KafkaException(next(iter(self.troubles.values()), error.args[0])) from error
+        finally:
+            self.client.poll(0)
+            self.troubles.clear()
+        return cluster
+
     def create_missing_topics(self) -> None:
-        cluster = self.client.list_topics(timeout=TIMEOUT_S)
+        cluster = self.cluster()
         replicas = min(3, len(cluster.brokers))
         config = {
-            "retention.ms": str(RETENTION_DAYS * 86_400_000),
+            "retention.ms": str(RETENTION_DAYS * _DAY_MS),
+            "segment.ms": str(_DAY_MS),  # only a whole segment can expire
+            "cleanup.policy": "delete",
             "min.insync.replicas": str(max(1, replicas - 1)),
-            # The broker times arrival: a job host's clock may be wrong, and a replay must not change it.
-            "message.timestamp.type": "LogAppendTime",
+            **_CLOCK,
         }
         wanted = {topics.EVENTS: EVENT_PARTITIONS, topics.REFUSED: 1, topics.RUNS: 3}
         wanted |= {topics.RAW_PREFIX + source: 3 for source in TRANSLATORS}
@@ -48,27 +80,62 @@ class KafkaAdmin:
             error: Any = creation.exception()
             if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise error
+        for name in wanted.keys() & cluster.topics.keys():
+            self._use_broker_clock(name)
+
+    def topic_config(self, name: str) -> dict[str, Any]:
+        resource = ConfigResource(ResourceType.TOPIC, name)
+        return dict(self.client.describe_configs([resource], request_timeout=self.timeout)[resource].result())
 
     def end_offsets(self) -> dict[Partition, int]:
         """Of each partition that the workers consume and that holds any message."""
-        cluster = self.client.list_topics(timeout=TIMEOUT_S)
+        return {partition: end for partition, (start, end) in self._spans().items() if end > start}
+
+    def committed_offsets(self, group: str) -> dict[Partition, int]:
+        asked = self.client.list_consumer_group_offsets(
+            [ConsumerGroupTopicPartitions(group)], request_timeout=self.timeout
+        )
+        return {(one.topic, one.partition): one.offset for one in asked[group].result().topic_partitions}
+
+    def lag(self, group: str) -> dict[Partition, int]:
+        committed = self.committed_offsets(group)
+        return {
+            partition: max(0, end - max(start, committed.get(partition, 0)))
+            for partition, (start, end) in self._spans().items()
+        }
+
+    def member_count(self, group: str) -> int:
+        return len(
+            self.client.describe_consumer_groups([group], request_timeout=self.timeout)[group]
+            .result()
+            .members
+        )
+
+    def _use_broker_clock(self, name: str) -> None:
+        """A broker makes a topic with its own defaults when a job publishes before the first start."""
+        [(setting, value)] = _CLOCK.items()
+        try:
+            if self.topic_config(name)[setting].is_default:
+                entry = ConfigEntry(setting, value, incremental_operation=AlterConfigOpType.SET)
+                resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
+                self.client.incremental_alter_configs([resource], request_timeout=self.timeout)[
+                    resource
+                ].result()
+        except KafkaException as error:
+            log.warning("could not check that %s has %s=%s: %s", name, setting, value, error)
+
+    def _spans(self) -> dict[Partition, tuple[int, int]]:
         partitions = [
             TopicPartition(name, number)
-            for name, topic in cluster.topics.items()
+            for name, topic in self.cluster().topics.items()
             if re.match(CONSUMED, name)
             for number in topic.partitions
         ]
         starts, ends = (
             self._offsets(partitions, spec) for spec in (OffsetSpec.earliest(), OffsetSpec.latest())
         )
-        return {partition: end for partition, end in ends.items() if end > starts[partition]}
-
-    def committed_offsets(self, group: str) -> dict[Partition, int]:
-        asked = self.client.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group)], request_timeout=TIMEOUT_S
-        )
-        return {(one.topic, one.partition): one.offset for one in asked[group].result().topic_partitions}
+        return {partition: (starts[partition], end) for partition, end in ends.items()}
 
     def _offsets(self, partitions: list[TopicPartition], spec: OffsetSpec) -> dict[Partition, int]:
-        asked = self.client.list_offsets(dict.fromkeys(partitions, spec), request_timeout=TIMEOUT_S)
+        asked = self.client.list_offsets(dict.fromkeys(partitions, spec), request_timeout=self.timeout)
         return {(one.topic, one.partition): answer.result().offset for one, answer in asked.items()}

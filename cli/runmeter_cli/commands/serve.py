@@ -27,7 +27,8 @@ def command(port: int, host: str, kafka: str | None, clickhouse: str | None) -> 
         process.listen(host, port) as listener,
         closing(Warehouse(settings)) as warehouse,
     ):
-        app = process.web_app(warehouse, Tokens(settings))
+        tokens = Tokens(settings)
+        app = process.web_app(warehouse, tokens)
         url = process.claim_url(settings, listener)
         process.prepare(warehouse)
         # With no Kafka there are no workers, so their timers run here.
@@ -35,5 +36,7 @@ def command(port: int, host: str, kafka: str | None, clickhouse: str | None) -> 
             warehouse,
             work=not settings.kafka,
             web=(app, listener),
-            on_ready=lambda: click.echo(f"Serving at {url}"),
+            on_ready=lambda: click.echo(
+                f"Serving at {url}\nDashboard: {process.sign_in_advice(url, tokens)}"
+            ),
         )

@@ -34,13 +34,15 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
             address = stack.enter_context(local_kafka(warehouse.settings.home / "kafka"))
             warehouse.settings = warehouse.settings.override(KAFKA=address)
         tokens = show.tokens if show else Tokens(own)
-        url = process.claim_url(own, listener)
+        url = process.claim_url(own.override(TLS_CERT="", TLS_KEY="") if show else own, listener)
         process.prepare(warehouse)
 
         def on_ready() -> None:
             _announce(url, warehouse.settings, own)
             if show:
                 show.run(url, warehouse)
+            else:
+                click.echo(f"  Dashboard   {process.sign_in_advice(url, tokens)}")
 
         process.run(
             warehouse, work=True, web=(process.web_app(warehouse, tokens), listener), on_ready=on_ready

@@ -1,4 +1,4 @@
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import click
 
@@ -8,7 +8,9 @@ from runmeter_cli import options
 @click.command()
 @options.kafka
 @options.clickhouse
-def command(kafka: str | None, clickhouse: str | None) -> None:
+@click.option("--port", type=click.IntRange(1, 65535), help="Serve /healthz, /readyz and /metrics here.")
+@options.host
+def command(kafka: str | None, clickhouse: str | None, port: int | None, host: str) -> None:
     """Move events from Kafka into ClickHouse. Run as many as you need."""
     settings = options.server_settings(kafka, clickhouse)
     if not settings.kafka:
@@ -17,8 +19,14 @@ def command(kafka: str | None, clickhouse: str | None) -> None:
     from runmeter_warehouse.connection import Warehouse
 
     process.stop_like_ctrl_c()
-    with suppress(KeyboardInterrupt), closing(Warehouse(settings)) as warehouse:
+    with suppress(KeyboardInterrupt), closing(Warehouse(settings)) as warehouse, ExitStack() as stack:
         process.prepare(warehouse)
+        web = (
+            (process.worker_app(warehouse), stack.enter_context(process.listen(host, port))) if port else None
+        )
         process.run(
-            warehouse, work=True, on_ready=lambda: click.echo(f"Consuming from {settings.get('KAFKA')}")
+            warehouse,
+            work=True,
+            web=web,
+            on_ready=lambda: click.echo(f"Consuming from {settings.get('KAFKA')}"),
         )

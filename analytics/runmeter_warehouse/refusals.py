@@ -1,0 +1,42 @@
+"""Stored dead letters."""
+
+from collections.abc import Iterator, Sequence
+
+from runmeter_warehouse.connection import Row, Warehouse
+from runmeter_warehouse.tables import literal_lists
+
+_BYTES_AT_ONCE = 8 * 2**20
+
+
+def count_refusals(warehouse: Warehouse) -> int:
+    return int(warehouse.select("SELECT uniqExact(id) AS total FROM refusals")[0]["total"])
+
+
+def latest_refusals(warehouse: Warehouse, limit: int) -> list[Row]:
+    return warehouse.select(
+        "SELECT id, received_at, origin, reason FROM refusals FINAL "
+        f"ORDER BY received_at DESC, id LIMIT {limit:d}"
+    )
+
+
+def read_refusals(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterator[list[Row]]:
+    """These or all, a bounded share at a time, with payloads as bytes and times in microseconds."""
+    scopes = ["1"] if ids is None else [f"id IN {some}" for some in literal_lists(ids)]
+    shares = [
+        share["ids"]
+        for scope in scopes
+        for share in warehouse.select(f"""
+            SELECT groupArray(id) AS ids FROM (
+                SELECT id, sum(length(payload) + 1000) OVER (ORDER BY id) AS reached
+                FROM refusals FINAL WHERE {scope})
+            GROUP BY intDiv(reached, {_BYTES_AT_ONCE})""")
+    ]
+    for some in (some for share in shares for some in literal_lists(share)):
+        with warehouse.client() as client:
+            answer = client.query(
+                "SELECT id, origin, payload, source, toUnixTimestamp64Micro(r.received_at) AS received_at "
+                f"FROM refusals AS r FINAL WHERE id IN {some}",
+                column_formats={"payload": "bytes"},
+            )
+            rows = list(answer.named_results())
+        yield rows

@@ -1,0 +1,65 @@
+"""The tables that hold data, and rewriting them."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from clickhouse_connect.driver.binding import format_query_value
+
+from runmeter_warehouse.connection import Warehouse
+
+_LIST_BYTES = 700_000  # Keeper holds a replicated mutation in one node, of 1 MB at most
+_CLEANUP_WAIT_S = 5
+
+
+def data_tables(warehouse: Warehouse) -> dict[str, list[str]]:
+    """Each table's stored columns."""
+    rows = warehouse.select("""
+        SELECT table, groupArray(name) AS columns FROM system.columns
+        WHERE database = currentDatabase() AND default_kind IN ('', 'DEFAULT') AND table != 'migrations'
+            AND table IN (
+                SELECT name FROM system.tables
+                WHERE database = currentDatabase() AND engine LIKE '%MergeTree')
+        GROUP BY table ORDER BY table""")
+    return {row["table"]: row["columns"] for row in rows}
+
+
+def literal_lists(values: Sequence[Any]) -> Iterator[str]:
+    """The values as SQL lists. A mutation that read them from a table could differ between replicas."""
+    literals: list[str] = []
+    size = 0
+    for value in values:
+        literals.append(str(format_query_value(value)))
+        if (size := size + len(literals[-1].encode()) + 1) > _LIST_BYTES:
+            yield f"[{','.join(literals)}]"
+            literals, size = [], 0
+    if literals:
+        yield f"[{','.join(literals)}]"
+
+
+def moment(microseconds: int) -> str:
+    return f"fromUnixTimestamp64Micro({microseconds:d}, 'UTC')"
+
+
+def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> None:
+    """Rewrite the parts that hold such rows. `DELETE FROM` would only hide them."""
+    if warehouse.select(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
+        with warehouse.client() as client:
+            client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
+
+
+def drop_replaced_parts(warehouse: Warehouse) -> None:
+    """Hurry the files that were rewritten off the disk. A server keeps them for `old_parts_lifetime`."""
+    if not warehouse.embedded:
+        return
+    began = time.time()
+    while time.time() < began + _CLEANUP_WAIT_S and (
+        waiting := warehouse.select(
+            "SELECT DISTINCT table FROM system.parts WHERE database = currentDatabase() AND NOT active "
+            f"AND remove_time <= {began:.0f} + 1"
+        )
+    ):
+        with warehouse.client() as client:
+            for row in waiting:
+                client.command(f"SYSTEM START CLEANUP {row['table']}")
+        time.sleep(0.05)

@@ -1,0 +1,139 @@
+"""What `runmeter doctor` checks on this host, and whom it asks for the rest."""
+
+import difflib
+import ipaddress
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import get_args
+from urllib.parse import urlsplit
+
+import msgspec
+
+from runmeter import api, segments, transport
+from runmeter.registry import SchemaRegistry
+from runmeter.settings import KNOWN, OPEN_ENDED, PREFIX, Scope, SettingError, Settings
+from runmeter_cli import admin
+from runmeter_streams.findings import Finding
+
+_WAIT_S = 10
+_STUCK_S = 300
+_SHORTEST_TOKEN = 20
+
+
+def check_all(settings: Settings) -> Iterator[Finding]:
+    findings = list(_check_settings(settings))
+    yield from findings or [Finding("settings", "ok", f"home is {settings.home}")]
+    if any(finding.status == "problem" for finding in findings):
+        return
+    yield from _check_spool(settings)
+    yield from _check_registry(settings)
+    answers = False
+    # A job host that publishes to Kafka, or a worker's host, may have no server to ask.
+    if settings.get("URL") or settings.is_own_server or not settings.kafka:
+        yield (server := _check_server(settings))
+        answers = server.status == "ok"
+    if answers and (findings := _ask_server(settings)):
+        yield from findings
+    elif admin.has_own_store(settings) and (settings.get("CLICKHOUSE") or not answers):
+        yield from _check_own_store(settings)
+    elif settings.kafka:
+        from runmeter_streams.kafka_checkup import check_kafka
+
+        yield from check_kafka(settings)
+
+
+def _check_settings(settings: Settings) -> Iterator[Finding]:
+    for name, value in sorted(settings.values.items()):
+        if name not in KNOWN and not name.startswith(OPEN_ENDED):
+            guess = "".join(f". Is it {PREFIX}{one}?" for one in difflib.get_close_matches(name, KNOWN, 1))
+            yield Finding("settings", "warning", f"{PREFIX}{name} is not a setting{guess}")
+        elif name.endswith("_TOKEN") and name in KNOWN and len(value) < _SHORTEST_TOKEN:
+            yield Finding("settings", "warning", f"{PREFIX}{name} is short enough to guess")
+    try:
+        url, _ = (
+            urlsplit(settings.url),
+            (settings.format, settings.token("send"), SchemaRegistry.of(settings)),
+        )
+    except SettingError as error:
+        yield Finding("settings", "problem", str(error))
+        return
+    if url.scheme == "http" and not _is_loopback(url.hostname or ""):
+        yield Finding(
+            "settings", "warning", "RUNMETER_URL is not https, so tokens cross the network in clear"
+        )
+    for path in map(settings.token_file, get_args(Scope)):
+        if os.name == "posix" and path.exists() and path.stat().st_mode & path.parent.stat().st_mode & 0o044:
+            yield Finding("settings", "warning", f"other users may read {path}")
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _check_spool(settings: Settings) -> Iterator[Finding]:
+    folder = segments.folder_for(settings)
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        yield Finding("spool", "problem", f"cannot write in {nearest}, so events wait only in memory")
+        return
+    stuck = [note for note in folder.parent.glob(f"*/{segments.DESTINATION_FILE}") if _is_stuck(note.parent)]
+    for note in stuck:
+        waiting = (
+            f"about {segments.disk_usage(note.parent):,} bytes wait for {note.read_text(errors='replace')}"
+        )
+        yield Finding("spool", "warning", f"{waiting}: run `runmeter flush` with that destination")
+    if not stuck:
+        yield Finding("spool", "ok", f"{segments.disk_usage(folder):,} bytes waiting")
+
+
+def _is_stuck(folder: Path) -> bool:
+    for segment in segments.listing(folder):
+        with suppress(FileNotFoundError):
+            return time.time() - segment.stat().st_mtime > _STUCK_S
+    return False
+
+
+def _check_registry(settings: Settings) -> Iterator[Finding]:
+    if registry := SchemaRegistry.of(settings):
+        try:
+            registry.schema(1)
+            yield Finding("schema registry", "ok", "it answers")
+        except api.ServerError as error:
+            yield Finding("schema registry", "problem", str(error))
+
+
+def _check_server(settings: Settings) -> Finding:
+    try:
+        api.request(settings, "send", "/healthz", timeout=_WAIT_S)
+        transport.HttpSender(settings, _WAIT_S).send([])
+    except (api.ServerError, transport.DeliveryError) as error:
+        if getattr(error.__cause__, "status", None) != 403:
+            return Finding("server", "problem", str(error))
+        return Finding("server", "ok", f"{settings.url} knows this token, which is not for sending")
+    return Finding("server", "ok", f"{settings.url} takes events from this host")
+
+
+def _ask_server(settings: Settings) -> list[Finding]:
+    """Nothing, without the admin token."""
+    try:
+        answer = api.request(settings, "admin", "/api/v1/doctor", body=b"{}")
+    except api.ServerError as error:
+        return [] if error.status in (401, 403) else [Finding("server", "problem", str(error))]
+    return msgspec.convert(answer, list[Finding])
+
+
+def _check_own_store(settings: Settings) -> list[Finding]:
+    from runmeter_streams.checkup import check_server
+
+    try:
+        with admin.opened_store(
+            settings.override(KAFKA="") if settings.get("KAFKA") == "local" else settings
+        ) as store:
+            return check_server(store)
+    except SettingError as error:
+        return [Finding("ClickHouse", "problem", str(error))]

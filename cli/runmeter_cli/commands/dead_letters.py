@@ -1,0 +1,40 @@
+import click
+
+from runmeter_cli import admin
+from runmeter_cli.asking import limit_option
+from runmeter_cli.output import format_option, print_rows, printable
+
+ids_argument = click.argument("ids", nargs=-1, type=int, metavar="[ID]...")
+
+
+@click.group(invoke_without_command=True)
+@limit_option
+@format_option
+@click.pass_context
+def command(context: click.Context, limit: int, output_format: str) -> None:
+    """List the input that was refused, retry it, or discard it."""
+    if not context.invoked_subcommand:
+        print_rows(admin.order("dead-letters/list", limit=limit), output_format, "No dead letters.")
+
+
+@command.command()
+@ids_argument
+@click.option("--timezone", metavar="ZONE", help="For times that a tool wrote with no offset.")
+def retry(ids: tuple[int, ...], timezone: str | None) -> None:
+    """Read these dead letters, or all, again. Exits with 1 if any is still refused."""
+    done = admin.order("dead-letters/retry", ids=ids or None, timezone=timezone)
+    click.echo(f"Stored {done['stored']:,}; {done['refused']:,} still refused.")
+    for reason, count in done["reasons"].items():
+        click.echo(f"{count:7,}  {printable(reason)}")
+    if done["refused"]:
+        raise SystemExit(1)
+
+
+@command.command()
+@ids_argument
+@admin.yes_option
+def discard(ids: tuple[int, ...], yes: bool) -> None:
+    """Erase these dead letters, or all."""
+    if not ids and not yes:
+        click.confirm("Erase every dead letter?", abort=True)
+    click.echo(f"Discarded {admin.order('dead-letters/discard', ids=ids or None)['discarded']:,}.")

@@ -1,0 +1,28 @@
+from typing import IO
+
+import click
+
+from runmeter_cli import admin, options
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@options.clickhouse
+def command(file: IO[bytes], clickhouse: str | None) -> None:
+    """Add a backup to the store. Stop `runmeter up` first if the store is embedded.
+
+    Nothing is deleted or counted twice, so it is safe to run again.
+    """
+    from runmeter_streams.erasure import sweep
+    from runmeter_warehouse.backup import restore
+
+    settings = options.server_settings(None, clickhouse)
+    with admin.opened_store(settings) as warehouse:
+        manifest = restore(warehouse, file)
+        sweep(warehouse)
+        place = warehouse.folder if warehouse.embedded else f"database {warehouse.database}"
+    click.echo(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M} UTC into {place}.")
+    if settings.get("KAFKA_GROUP_ID"):
+        click.echo(
+            "Give RUNMETER_KAFKA_GROUP_ID a new value, or workers will skip the events since then.", err=True
+        )

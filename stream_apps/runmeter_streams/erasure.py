@@ -1,0 +1,77 @@
+"""Keep erased and expired data out of the store, whatever is replayed or in flight."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+from polars import col
+
+from runmeter_streams.decode import Batch
+from runmeter_streams.rebuild import rebuild
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.erase import purge, tombstones_since
+from runmeter_warehouse.retention import bury_expired
+from runmeter_warehouse.tables import drop_replaced_parts
+
+SWEEP_INTERVAL_S = 900
+
+
+def sweep(warehouse: Warehouse) -> None:
+    """Make the tables obey every tombstone."""
+    rebuild(warehouse, purge(warehouse))
+    drop_replaced_parts(warehouse)
+
+
+def expire(warehouse: Warehouse) -> None:
+    """Apply retention. This also finishes any erasure that was interrupted."""
+    bury_expired(warehouse)
+    sweep(warehouse)
+
+
+class Tombstones:
+    """Those that can concern a batch."""
+
+    def __init__(self, batch: Batch, warehouse: Warehouse) -> None:
+        since = min(batch.inputs.received_at, default=2**62 // 1000)
+        self.rows = pl.DataFrame(tombstones_since(warehouse, since))
+
+    def spare_refusals(self, refusals: pl.DataFrame) -> pl.DataFrame:
+        """Of rows with an `id` and a `received_at`, those that are not erased."""
+        if self.rows.is_empty():
+            return refusals
+        one = self._of("refusal").select(id="number", through="through")
+        every = self._of("refusals")["through"].max()
+        through = pl.max_horizontal("through", pl.lit(every, pl.Int64))
+        known = refusals.join(one, on="id", how="left")
+        return known.filter((col("received_at").dt.epoch("us") > through).fill_null(True)).drop("through")
+
+    def drop_events(self, batch: Batch) -> None:
+        if self.rows.is_empty():
+            return
+        runs = batch.headers.join(self._of("run").select("run_id", "through"), on="run_id")
+        batch.drop(runs.filter(col("received_at") <= col("through")))
+        events = (
+            batch.events.select("message_no", number="seq", subject=col("kind").cast(pl.String))
+            .with_row_index()
+            .join(batch.headers.select("message_no", "run_id", "emitter", "received_at"), on="message_no")
+        )
+        for tombstones, key in (self._of("event"), ["run_id", "emitter", "number"]), (self.rows, ["subject"]):
+            named = events.join(tombstones.select(*key, "through"), on=key)
+            erased = named.filter(col("received_at") <= col("through"))["index"]
+            events = events.filter(~col("index").is_in(erased.implode()))
+        batch.events = batch.events[events["index"].sort()]
+
+    def _of(self, subject: str) -> pl.DataFrame:
+        rows = self.rows.filter(col("subject") == subject)
+        return rows.group_by("run_id", "emitter", "number").agg(col("through").max())
+
+
+@contextmanager
+def without_erased(batch: Batch, warehouse: Warehouse) -> Iterator[Tombstones]:
+    """Write the batch inside this. An erasure that overtakes the write is done again afterwards."""
+    before = Tombstones(batch, warehouse)
+    before.drop_events(batch)
+    yield before
+    after = Tombstones(batch, warehouse).rows
+    if after.height and after.join(before.rows, on=after.columns, how="anti").height:
+        sweep(warehouse)

@@ -1,0 +1,63 @@
+"""Turn payloads that are framed for a schema registry into runmeter's own."""
+
+import io
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import fastavro
+from fastavro.schema import to_parsing_canonical_form
+
+from runmeter.registry import SchemaRegistry
+from runmeter.settings import Settings
+from runmeter_schemas.codec import REGISTRY_MARKER, avro_prefix, avro_schema, encode_record
+from runmeter_schemas.limits import MAX_MESSAGE_BYTES
+from runmeter_streams.inputs import NATIVE, Inputs
+
+_PREFIX_BYTES = 5
+
+
+class Unframer:
+    def __init__(self, settings: Settings) -> None:
+        self.registry = SchemaRegistry.of(settings)
+        self._reader_for = lru_cache(4096)(self._make_reader)
+
+    def unframe(self, inputs: Inputs) -> Inputs:
+        """Raises ServerError while the registry is away. What cannot be read stays framed, to be refused."""
+        if not self.registry:
+            return inputs
+        payloads = [
+            self._unframed(payload) if payload[:1] == REGISTRY_MARKER and source == NATIVE else payload
+            for payload, source in zip(inputs.payloads, inputs.sources, strict=True)
+        ]
+        return replace(inputs, payloads=payloads)
+
+    def _unframed(self, payload: bytes) -> bytes:
+        schema_id = int.from_bytes(payload[1:_PREFIX_BYTES], signed=True)
+        if schema_id > 0 and _PREFIX_BYTES < len(payload) <= MAX_MESSAGE_BYTES:
+            read = self._reader_for(schema_id)
+            with suppress(Exception):  # fastavro fails on bad bytes in many ways
+                return read(payload[_PREFIX_BYTES:]) if read else payload
+        return payload
+
+    def _make_reader(self, schema_id: int) -> Callable[[bytes], bytes] | None:
+        found = self.registry and self.registry.schema(schema_id)
+        if not found:
+            return None
+        if found.get("schemaType") == "JSON":
+            return bytes
+        try:
+            written_with = fastavro.parse_schema(json.loads(found["schema"]))
+        except Exception:  # Protobuf, or a schema that refers to others
+            return None
+        if to_parsing_canonical_form(written_with) == to_parsing_canonical_form(avro_schema()):
+            return avro_prefix().__add__
+        return partial(_resolved, written_with)
+
+
+def _resolved(written_with: Any, body: bytes) -> bytes:
+    """By Avro's rules of resolution, for a producer whose schema has fewer fields or more."""
+    return encode_record(fastavro.schemaless_reader(io.BytesIO(body), written_with, avro_schema()))
