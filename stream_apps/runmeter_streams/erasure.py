@@ -11,7 +11,6 @@ from runmeter_streams.rebuild import rebuild
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.erase import purge, tombstones_since
 from runmeter_warehouse.retention import bury_expired
-from runmeter_warehouse.tables import drop_replaced_parts
 
 SWEEP_INTERVAL_S = 900
 
@@ -19,7 +18,6 @@ SWEEP_INTERVAL_S = 900
 def sweep(warehouse: Warehouse) -> None:
     """Make the tables obey every tombstone."""
     rebuild(warehouse, purge(warehouse))
-    drop_replaced_parts(warehouse)
 
 
 def expire(warehouse: Warehouse) -> None:

@@ -30,6 +30,7 @@ from runmeter_warehouse.backup import back_up
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.refold import runs_by_wholeness
 from runmeter_warehouse.refusals import latest_refusals
+from runmeter_warehouse.tables import drop_replaced_parts
 
 CATCH_UP_S = 60
 
@@ -92,6 +93,7 @@ class Operations:
     def erase_runs(self, asked: Erasure) -> dict[str, int]:
         erase.bury_runs(self.warehouse, asked.run_ids)
         sweep(self.warehouse)
+        drop_replaced_parts(self.warehouse)
         return {"erased": len(asked.run_ids)}
 
     def erase_record(self, asked: RecordErasure) -> dict[str, int]:
@@ -100,6 +102,7 @@ class Operations:
             return {"changes": len(erase.find_changes(self.warehouse, asked.object, asked.fields))}
         changes = erase.bury_changes(self.warehouse, asked.object, asked.fields)
         sweep(self.warehouse)
+        drop_replaced_parts(self.warehouse)
         return {"changes": changes}
 
     def rebuild_runs(self, asked: Rebuild) -> dict[str, int]:

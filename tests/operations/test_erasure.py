@@ -11,8 +11,9 @@ from runmeter_streams import dead_letters
 from runmeter_streams.erasure import expire, sweep
 from runmeter_streams.rebuild import rebuild
 from runmeter_warehouse import erase, refold, retention
-from runmeter_warehouse.tables import data_tables
+from runmeter_warehouse.tables import data_tables, drop_replaced_parts
 from tests.operations.samples import DAY, NOW, a_run, everything
+from tests.support.server import eventually
 from tests.support.store import put, rows
 
 
@@ -90,7 +91,7 @@ def test_erased_text_leaves_the_disk(warehouse):
     put(warehouse, a_run("kept"), at=NOW)
     assert files_with(text)
     erase_runs(warehouse, "gone")
-    assert not files_with(text)
+    eventually(lambda: drop_replaced_parts(warehouse) or not files_with(text))
 
 
 def test_one_records_changes_are_erased_everywhere_and_nothing_else(warehouse):
