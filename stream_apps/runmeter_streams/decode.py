@@ -61,7 +61,7 @@ def decode(inputs: Inputs) -> Batch:
         index = parsed.avro_inputs[position]
         parsed.refusals.append((index, inputs.refusal(index, f"malformed Avro: {problem}")))
     avro_inputs = [index for position, index in enumerate(parsed.avro_inputs) if position not in problems]
-    table = pa.Table.from_batches([columns.from_messages(parsed.messages), *avro], columns.SCHEMA)
+    table = pa.Table.from_batches([columns.from_messages(parsed.messages), avro], columns.SCHEMA)
 
     input_of = pl.Series("input", parsed.message_inputs + avro_inputs, pl.UInt32)
     received_at = pl.Series("received_at", inputs.received_at, pl.Int64).gather(input_of)

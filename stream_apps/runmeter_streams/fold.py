@@ -5,7 +5,7 @@ So it does not matter how events are batched, ordered or repeated.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
@@ -104,7 +104,7 @@ def _with_extreme(
     events: pl.LazyFrame,
     key: list[str],
     name: str,
-    blanks: Mapping[str, int | str],
+    blanks: Mapping[str, Any],
     keep: Literal["first", "last"],
 ) -> pl.LazyFrame:
     """Add a tuple of the fields in `blanks`, from the event of each key that sorts first or last by them."""

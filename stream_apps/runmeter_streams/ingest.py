@@ -67,29 +67,24 @@ class Ingest:
         return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
 
     def _consume(self) -> Inputs:
-        messages: list[Any] = []
-        payloads: list[bytes] = []
-        size, deadline = 0, time.monotonic() + LINGER_S
-        while size < BATCH_BYTES and (remaining := deadline - time.monotonic()) > 0:
+        messages = self._fetch(1, LINGER_S)
+        payloads = [message.value() or b"" for message in messages]
+        size, deadline = _size(payloads), time.monotonic() + LINGER_S
+        while messages and size < BATCH_BYTES and time.monotonic() < deadline:
             # With no timeout this takes only what is already fetched, which is bounded in bytes.
-            taken = self.consumer.consume(self._count(size, len(messages)), 0)
-            if not taken:
-                if messages:
-                    time.sleep(min(remaining, 0.02))
-                    continue
-                taken = self.consumer.consume(1, remaining)
-                deadline = time.monotonic() + LINGER_S if taken else deadline
-            good = [message for message in taken if not (error := message.error()) or _report(error)]
-            values = [message.value() or b"" for message in good]
-            messages += good
-            payloads += values
-            size += sum(map(len, values)) + 50 * len(values)
+            room = (BATCH_BYTES - size) * len(messages) // size
+            if more := self._fetch(min(room + 1, 4 * len(messages), 10_000), 0):
+                values = [message.value() or b"" for message in more]
+                messages += more
+                payloads += values
+                size += _size(values)
+            else:
+                time.sleep(0.01)
         return self._inputs(messages, payloads)
 
-    @staticmethod
-    def _count(size: int, messages: int) -> int:
-        """As many messages as should fill the batch, going by those so far."""
-        return max(1, min(4 * messages + 4, 10_000, (BATCH_BYTES - size) * messages // max(size, 1)))
+    def _fetch(self, count: int, timeout: float) -> list[Any]:
+        fetched = self.consumer.consume(count, timeout)
+        return [message for message in fetched if not (error := message.error()) or _report(error)]
 
     def _inputs(self, messages: list[Any], payloads: list[bytes]) -> Inputs:
         sources = [_source(message.topic()) for message in messages]
@@ -130,6 +125,11 @@ class Ingest:
             self.committed = stored
         except KafkaException as error:  # whoever consumes these again changes nothing
             log.warning("could not commit offsets: %s", error)
+
+
+def _size(payloads: list[bytes]) -> int:
+    """With a little for each, so that a flood of empty messages fills a batch too."""
+    return sum(map(len, payloads)) + 50 * len(payloads)
 
 
 @cache

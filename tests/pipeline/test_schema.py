@@ -75,7 +75,7 @@ def test_the_fast_codecs_agree_with_apache_avro(value):
     message = msgspec.convert(value, Message)
 
     assert encode(message, "avro") == b"\xc3\x01" + SCHEMA.fingerprint("CRC-64-AVRO") + written.getvalue()
-    [batch], problems = columns.from_avro([written.getvalue()])
+    batch, problems = columns.from_avro([written.getvalue()])
     assert (batch.to_pylist(), problems) == ([value], {})
     assert columns.from_messages([msgspec.json.decode(encode(message), type=Message)]).to_pylist() == [value]
 

@@ -31,7 +31,7 @@ CREATE TABLE IF NOT EXISTS events
 )
 ENGINE = ReplacingMergeTree
 ORDER BY (kind, run_id, emitter, seq)
-SETTINGS $synced;
+SETTINGS min_bytes_for_wide_part = 268435456, $synced;
 
 CREATE TABLE IF NOT EXISTS run_folds
 (
