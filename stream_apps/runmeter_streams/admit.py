@@ -1,4 +1,4 @@
-"""The two checks that depend on what is already stored."""
+"""The check that depends on what is already stored."""
 
 import polars as pl
 from polars import col
@@ -7,15 +7,6 @@ from runmeter_streams.decode import Batch
 from runmeter_warehouse.connection import Warehouse
 
 _IDS_A_QUERY = 400  # a server takes a parameter of 128 kB at most
-
-
-def drop_erased(batch: Batch, warehouse: Warehouse) -> None:
-    """Keep a replayed topic from bringing erased runs back."""
-    if batch.headers.height and (
-        rows := warehouse.query("erased_runs", since=batch.headers["received_at"].min())
-    ):
-        known = batch.headers.join(pl.DataFrame(rows), on="run_id")
-        batch.drop(known.filter(col("received_at") <= col("erased_at")))
 
 
 def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:

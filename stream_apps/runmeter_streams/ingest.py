@@ -3,17 +3,20 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from runmeter.api import ServerError
 from runmeter.settings import Settings
 from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
 from runmeter_streams.decode import Batch, decode
+from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import BATCH_BYTES, Inputs, configured_timezone
 from runmeter_streams.kafka_admin import CONSUMED, Partition
 from runmeter_streams.store import store
@@ -22,6 +25,8 @@ from runmeter_warehouse.connection import Warehouse, WarehouseError
 log = logging.getLogger(__name__)
 
 Offsets = dict[Partition, int]
+T = TypeVar("T")
+OUTAGES = (WarehouseError, ServerError)
 
 LINGER_S = 0.25  # how long a batch stays open: each write makes parts that ClickHouse must merge
 DEFAULTS = {
@@ -40,6 +45,7 @@ class Ingest:
     def __init__(self, settings: Settings, warehouse: Warehouse, group: str) -> None:
         self.settings = settings
         self.warehouse = warehouse
+        self.unframer = Unframer(settings)
         self.stopping = threading.Event()
         self.owns_first_partition = False  # true of one worker in a group
         self.committed: Offsets = {}
@@ -48,11 +54,11 @@ class Ingest:
     def run(self) -> None:
         """Until `stopping` is set. One batch is consumed and decoded while the one before it is written."""
         self.consumer.subscribe([CONSUMED])
-        # A WarehouseError gets this far only when stopping. That batch and all after it stay uncommitted.
-        with closing(self.consumer), suppress(WarehouseError), ThreadPoolExecutor(1, "writer") as writer:
+        # An outage gets this far only when stopping. That batch and all after it stay uncommitted.
+        with closing(self.consumer), suppress(*OUTAGES), ThreadPoolExecutor(1, "writer") as writer:
             writing: Future[Offsets] = writer.submit(dict)
             while not self.stopping.is_set():
-                inputs = self._consume()
+                inputs = self._persevere("read a schema", partial(self.unframer.unframe, self._consume()))
                 reached = self._positions()
                 batch = decode(inputs) if inputs.payloads else None
                 if batch or writing.done():
@@ -101,18 +107,21 @@ class Ingest:
         return Inputs(payloads, sources, received_at, arrival)
 
     def _write(self, batch: Batch | None, reached: Offsets) -> Offsets:
+        if batch:
+            self._persevere("write to ClickHouse", partial(store, batch, self.warehouse))
+        return reached
+
+    def _persevere(self, aim: str, action: Callable[[], T]) -> T:
         pause = 0.25
-        while batch:
+        while True:
             try:
-                store(batch, self.warehouse)
-                break
-            except WarehouseError as error:
+                return action()
+            except OUTAGES as error:
                 self.owns_first_partition = False  # the group may move on while this waits
-                log.warning("could not write to ClickHouse, and will try again in %.1f s: %s", pause, error)
+                log.warning("could not %s, and will try again in %.1f s: %s", aim, pause, error)
                 if self.stopping.wait(pause):
                     raise
                 pause = min(2 * pause, 10)
-        return reached
 
     def _commit(self, stored: Offsets) -> None:
         # Not for a partition that has moved: its new owner may be further on.

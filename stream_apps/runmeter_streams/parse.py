@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from runmeter_schemas.arrival import Arrival
-from runmeter_schemas.codec import AVRO_MARKER, avro_prefix, encode_within_limit
+from runmeter_schemas.codec import AVRO_MARKER, REGISTRY_MARKER, avro_prefix, encode_within_limit
 from runmeter_schemas.events import Event, Long, Message, Refusal, RunHeader
 from runmeter_schemas.flat import read_flat
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
@@ -78,6 +78,13 @@ def _parse_carefully(inputs: Inputs, index: int) -> Iterator[Message | Refusal]:
             yield inputs.refusal(index, f"the message is too large: {size}")
         elif payload.startswith(AVRO_MARKER):
             yield inputs.refusal(index, f"unknown Avro schema, with fingerprint {payload[2:10].hex()}")
+        elif payload.startswith(REGISTRY_MARKER):
+            advice = (
+                "RUNMETER_SCHEMA_REGISTRY is unset, or has no such schema, or this is no runmeter message"
+            )
+            yield inputs.refusal(
+                index, f"cannot read registry schema {int.from_bytes(payload[1:5])}: {advice}"
+            )
         else:
             yield from _read_json(payload, inputs.arrival(index))
     except msgspec.ValidationError as error:

@@ -136,13 +136,3 @@ CREATE TABLE IF NOT EXISTS progress
 )
 ENGINE = ReplacingMergeTree(through)
 ORDER BY (topic, partition);
-
--- Events of the run that were received up to `erased_at` are never stored again.
-CREATE TABLE IF NOT EXISTS erasures
-(
-    run_id String,
-    erased_at DateTime64(6, 'UTC')
-)
-ENGINE = ReplacingMergeTree(erased_at)
-ORDER BY run_id
-SETTINGS $synced;
