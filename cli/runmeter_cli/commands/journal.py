@@ -1,0 +1,100 @@
+import json
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from runmeter.api import ServerError
+from runmeter.settings import Settings
+from runmeter_cli import asking
+from runmeter_cli.output import format_option, print_rows, printable
+
+if TYPE_CHECKING:
+    from runmeter.journal.browsing import Line
+
+_PAGE = 20_000
+_SHOWN_CHARACTERS = 100
+
+
+@click.command()
+@click.argument("run")
+@click.option("--at", type=int, metavar="N", help="Show the state of every call just after this entry.")
+@format_option
+def command(run: str, at: int | None, output_format: str) -> None:
+    """List the entries of a run's journal, and its last error.
+
+    A journal on this machine needs no server. For any other, the server has its outline, without results.
+    """
+    from runmeter.journal import browsing
+
+    lines = _lines(run)
+    if at is None:
+        error = browsing.last_error(lines)
+        print_rows([_entry_row(line, line is error, output_format) for line in lines], output_format)
+        if error and output_format == "table":
+            click.secho(f"\nLast error, at entry {error.entry}: {printable(error.message)}", bold=True)
+            click.echo(textwrap.indent(printable(error.traceback), "  "), nl=False)
+    elif 1 <= at <= lines[-1].entry:
+        rows = [
+            {
+                "step": line.step,
+                "state": line.state,
+                "since_entry": line.entry,
+                **_outcome(line, output_format),
+            }
+            for line in browsing.state_at(lines, at)
+        ]
+        print_rows(rows, output_format, "No task had started.")
+    else:
+        raise click.ClickException(f"the journal has entries 1 to {lines[-1].entry}, and no entry {at}")
+
+
+def _lines(run: str) -> "list[Line]":
+    from runmeter.journal import browsing, folder
+    from runmeter.journal.errors import JournalError
+
+    home = folder.folder_for(Settings.load())
+    try:
+        if path := folder.find(home, run) or folder.find_beneath(home, run):
+            return list(browsing.from_file(folder.read(path)))
+        return list(browsing.from_outline(_outline(asking.find_run(run)["run_id"])))
+    except JournalError as error:
+        raise click.ClickException(printable(error)) from error
+    except ServerError as error:
+        raise ServerError(f"no journal of run {run} is in {home}, and {error}", error.status) from error
+
+
+def _outline(run_id: str) -> list[asking.Row]:
+    rows = page = asking.ask("journal_entries", run_id=run_id, after=0, limit=_PAGE)
+    while len(page) == _PAGE:
+        page = asking.ask("journal_entries", run_id=run_id, after=rows[-1]["entry"], limit=_PAGE)
+        rows += page
+    if not rows:
+        raise click.ClickException(f"run {printable(run_id)} has no journal: it called no task")
+    return rows
+
+
+def _entry_row(line: "Line", is_last_error: bool, output_format: str) -> dict[str, Any]:
+    row = {"entry": line.entry, "ts": line.ts, "type": line.type, "step": line.step}
+    if output_format != "table":
+        return (
+            row | _outcome(line, output_format) | {"last_error": is_last_error, "traceback": line.traceback}
+        )
+    row["ts"] = f"{line.ts.astimezone():%Y-%m-%d %H:%M:%S.%f}"[:-3]
+    return {"": "!" if is_last_error else ""} | row | _outcome(line, output_format)
+
+
+def _outcome(line: "Line", output_format: str) -> dict[str, Any]:
+    result = line.masked_result
+    if output_format == "table":
+        from runmeter.journal.results import spell
+
+        text = spell(json.loads(result)) if result else line.message or ""
+        return {
+            "result or message": text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+        }
+    return {
+        "result": result and (msgspec.Raw(result) if output_format == "json" else result),
+        "message": line.message,
+    }

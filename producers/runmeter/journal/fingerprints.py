@@ -1,0 +1,174 @@
+"""Short hashes of a task's code and arguments, which are the same in every process."""
+
+import ast
+import copy
+import dataclasses
+import dis
+import enum
+import inspect
+import io
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from datetime import date, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+from uuid import UUID
+
+from xxhash import xxh3_64_hexdigest
+
+from runmeter.journal.results import attributes
+
+# These start a fingerprint that says less than it should.
+BY_TYPE = "~"  # part of the value is a connection or the like, known only by its type
+UNKNOWN = "?"  # it holds data that cannot be looked at, such as a generator's
+
+_SCALARS = frozenset((type(None), bool, int, float, str, complex, range, Decimal, UUID, date, timedelta))
+_STREAM_PACKAGES = ("builtins", "itertools", "_csv", "csv")
+# Asking any other library's object for its state might run a query or open a connection.
+_DATA_PACKAGES = frozenset(
+    (
+        "builtins",
+        "collections",
+        "array",
+        "fractions",
+        "ipaddress",
+        "datetime",
+        "zoneinfo",
+        "argparse",
+        "types",
+    )
+) | frozenset(("functools", "urllib", "numpy", "pandas", "polars", "pyarrow", "dateutil", "pytz"))
+
+
+def _hash(text: str) -> str:
+    return xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
+
+
+def of_value(value: object, package: str = "") -> str:
+    """`package` is the job's own, even if it is installed among the libraries."""
+    try:
+        if type(value) in _SCALARS:
+            return _hash(repr(value))
+        walk = _Walk(package)
+        digest = _hash(walk.describe(value))
+        return walk.doubt + digest
+    except Exception:
+        return UNKNOWN
+
+
+class _Walk:
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.doubt = ""
+        self.seen: dict[int, tuple[str, object]] = {}  # holding each value keeps its id from being reused
+
+    def describe(self, value: Any) -> str:
+        if type(value) in _SCALARS:
+            return repr(value)
+        if known := self.seen.get(id(value)):
+            return known[0]
+        self.seen[id(value)] = "cycle", value
+        text = f"<{type(value).__name__} {_hash(self._contents(value))}>"
+        self.seen[id(value)] = text, value
+        return text
+
+    def _contents(self, value: Any) -> str:
+        kind, describe = type(value), self.describe
+        if kind is list or kind is tuple:
+            return repr(value) if _SCALARS.issuperset(map(type, value)) else ",".join(map(describe, value))
+        if issubclass(kind, dict):
+            return ",".join(sorted(f"{describe(key)}:{describe(item)}" for key, item in dict.items(value)))
+        if issubclass(kind, set | frozenset):
+            return ",".join(sorted(map(describe, value)))
+        if issubclass(kind, bytes | bytearray | memoryview):
+            return xxh3_64_hexdigest(bytes(value))
+        if issubclass(kind, date | time):
+            return str(value.isoformat())
+        if issubclass(kind, PurePath | enum.Enum):
+            return str(value)
+        return self._of_object(value)
+
+    def _of_object(self, value: Any) -> str:
+        kind, describe = type(value), self.describe
+        package = kind.__module__.partition(".")[0]
+        if issubclass(kind, type | BuiltinFunctionType | ModuleType):
+            return str(value.__name__)
+        if kind is FunctionType:
+            return of_code(value)
+        if kind is MethodType:
+            return describe((value.__func__, value.__self__))
+        if kind is re.Pattern:
+            return describe((value.pattern, value.flags))
+        if issubclass(kind, io.IOBase):
+            return describe(value.getvalue() if hasattr(kind, "getvalue") else getattr(value, "name", None))
+        if package in ("runmeter", "logging"):
+            return ""
+        if issubclass(kind, Iterator) and package in _STREAM_PACKAGES:
+            raise TypeError("looking would use it up")
+        if package == "builtins" and hasattr(kind, "mapping"):  # a dictionary's view
+            return describe(list(value))
+        if package in _DATA_PACKAGES or issubclass(kind, tuple | list | str | int | float):
+            reduced = value.__reduce_ex__(4)
+            parts = (list(part) if isinstance(part, Iterator) else part for part in reduced[1:])
+            return reduced if isinstance(reduced, str) else describe(list(parts))
+        if hasattr(kind, "__struct_fields__"):
+            return describe({name: getattr(value, name) for name in kind.__struct_fields__})
+        if package == self.package or _is_own_or_a_model(kind):
+            return describe(attributes(value))
+        self.doubt = BY_TYPE
+        return ""
+
+
+def _is_own_or_a_model(kind: type) -> bool:
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields") or hasattr(kind, "__attrs_attrs__"):
+        return True
+    if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return file is not None and not re.search(r"[\\/](site|dist)-packages[\\/]", file)
+
+
+def of_code(function: Any) -> str:
+    """Of the function's own text. Comments, layout, docstring, annotations and decorators do not count."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return _of_code(code) if code else ""
+
+
+@lru_cache(maxsize=1024)
+def _of_code(code: CodeType) -> str:
+    linecache.checkcache(code.co_filename)
+    source = "".join(linecache.getlines(code.co_filename))
+    if not (node := _definitions(source).get((code.co_name, code.co_firstlineno))):
+        return _hash(_instructions(code))  # a lambda, or code with no file
+    node = copy.deepcopy(node)
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.arg):
+            inner.annotation = None
+    body = node.body[1:] if ast.get_docstring(node) is not None else node.body
+    return _hash("\n".join(map(ast.unparse, [node.args, *body])))
+
+
+@lru_cache(maxsize=8)
+def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.AsyncFunctionDef]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return {}
+    return {
+        (node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno): node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    }
+
+
+def _instructions(code: CodeType) -> str:
+    return ";".join(
+        f"{one.opname} {_instructions(one.argval) if type(one.argval) is CodeType else of_value(one.argval)}"
+        for one in dis.get_instructions(code)
+    ) + of_value([constant for constant in code.co_consts if type(constant) is tuple])

@@ -1,0 +1,186 @@
+"""`@runmeter.task`: a step whose result a replay can reuse."""
+
+import functools
+import inspect
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar, cast, overload
+
+from msgspec import Raw
+
+from runmeter import context
+from runmeter.context import REPLAY_VARIABLE
+from runmeter.decorating import run_within
+from runmeter.journal import calls, fingerprints, results
+from runmeter.journal.attempts import check_outsider, journal_of
+from runmeter.journal.entries import NO_RESULT
+from runmeter.journal.errors import JournalError, ReplayStopped
+from runmeter.journal.matching import NEW, Call, Decision, defined
+from runmeter.journal.writer import Journal
+from runmeter.lifetime import is_worker
+from runmeter.notices import contained, say
+from runmeter.values import valid_text
+from runmeter_schemas.events import Event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_POLL_S = 0.02
+_NOTHING = object()
+
+
+@overload
+def task(function: F, /) -> F: ...
+@overload
+def task(*, name: str | None = None, ignore: Collection[str] = ()) -> Callable[[F], F]: ...
+def task(function: Any = None, /, *, name: str | None = None, ignore: Collection[str] = ()) -> Any:
+    """Make each call a journaled step, which a replay skips if it finished.
+
+    `name` stands for the function's. The arguments in `ignore` are not compared with the record.
+    """
+    if function is None or isinstance(function, str):
+        return functools.partial(task, name=function or name, ignore=ignore)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(task(name=name, ignore=ignore)(function.__func__))
+    return _wrap(_Task(function, name, [ignore] if isinstance(ignore, str) else ignore), function)
+
+
+class _Task:
+    def __init__(self, function: Any, name: str | None, ignore: Collection[str]) -> None:
+        named = getattr(function, "func", function)
+        own_name = getattr(named, "__qualname__", type(named).__qualname__).rpartition("<locals>.")[2]
+        self.name = valid_text(name or own_name)
+        self.step_name = name or own_name.rpartition(".")[2]
+        self.package = (getattr(named, "__module__", None) or "").partition(".")[0]
+        self.ignore = ignore
+        self.code = ""
+        with contained(f"fingerprint task {self.name}"):
+            self.code = fingerprints.of_code(function)  # now, as the file may be edited while the job runs
+        defined[self.name].add(self.code)
+        parameters: list[inspect.Parameter] = []
+        with suppress(ValueError):  # a built-in may have no signature
+            parameters += inspect.signature(function).parameters.values()
+        self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
+        self.defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+
+    def fingerprint(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
+        values = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+        if extra := args[len(self.positional) :]:
+            values["*args"] = extra
+        return {
+            valid_text(name): fingerprints.of_value(value, self.package)
+            for name, value in values.items()
+            if name not in self.ignore
+        }
+
+
+class _Execution(calls.JournaledStep):
+    result: Any = _NOTHING
+    is_reused = False
+    _error: BaseException | None = None
+
+    def __init__(self, task: _Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        here = context.current()
+        super().__init__(task.step_name, here)
+        self.journal = journal = journal_of(here.run)
+        if REPLAY_VARIABLE in os.environ and not (journal and journal.header.attempts):
+            check_outsider(task.name, here.run)
+        if journal:
+            self._path = f"{here.path}/{self.name}" if here.path else self.name
+            self._caller, scope = calls.enclosing(journal, here)
+            self._call = Call(scope, task.name, task.fingerprint(args, kwargs), task.code)
+
+    def is_settled(self, concurrent: bool) -> bool:
+        """Decide whether to run or to reuse, and journal that. False means to ask again shortly."""
+        if not (journal := self.journal):
+            return True
+        with contained("journal a task"), journal:
+            if not journal.halted:
+                decision = journal.records.decide(self._call, concurrent)
+                if decision.action == "wait":
+                    return False
+                self._follow(journal, decision)
+        if journal.halted:
+            _halt(journal.halted)
+        return True
+
+    def _follow(self, journal: Journal, decision: Decision) -> None:
+        call, record = self._call, decision.record
+        if decision.action == "stop":
+            message = f"replay stopped: {decision.value}"
+            journal.append("error", task=call.task, step=valid_text(self._path), message=message, halts=True)
+            journal.halted = message
+            say(message)
+        elif decision.action == "reuse" and record:
+            self.result, self.is_reused = decision.value, True
+            calls.note(journal, "reused", call, self._path, self._caller, record, record.run)
+            if vague := [name for name, seen in call.args.items() if seen.startswith(fingerprints.BY_TYPE)]:
+                say(f"reusing task {call.task}; part of {', '.join(vague)} could be compared by type only")
+        else:
+            self.scope = record.id if record else NEW
+            self.number = calls.note(journal, "start", call, self._path, self._caller, record, None)
+
+    def end_with(self, error: BaseException) -> None:
+        self._error = error
+        super().end_with(error)
+
+    def _finish(self, event: Event) -> None:
+        if self.is_reused:
+            self.status = event.status = "reused"
+            event.duration_us = None
+        elif self.journal:
+            with contained("journal a task"):
+                calls.close(self.journal, self.number, event, self._error, *self._stored(event))
+        self.result = self._error = None
+        super()._finish(event)
+
+    def _stored(self, event: Event) -> tuple[Raw, str | None]:
+        if event.status != "success" or self.result is _NOTHING:
+            return NO_RESULT, "result not stored: the task is a generator, or did not return"
+        try:
+            return Raw(results.encode(self.result)), None
+        except results.Unstorable as error:
+            return NO_RESULT, f"result not stored: {error}"
+
+
+def _halt(message: str) -> NoReturn:
+    processes = sys.modules.get("multiprocessing")
+    if processes and processes.parent_process():  # a pool would wait for ever on a worker that exited
+        raise JournalError(message)
+    raise ReplayStopped(1)
+
+
+def _wrap(task: _Task, function: F) -> F:
+    def settled(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Execution:
+        step = _Execution(task, args, kwargs)
+        concurrent = threading.current_thread() is not threading.main_thread() or is_worker()
+        while not step.is_settled(concurrent):
+            time.sleep(_POLL_S)
+        return step
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with settled(args, kwargs) as step:
+            if not step.is_reused:
+                step.result = function(*args, **kwargs)
+            return step.result
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        step = _Execution(task, args, kwargs)
+        while not step.is_settled(concurrent=True):
+            import asyncio
+
+            await asyncio.sleep(_POLL_S)
+        with step:
+            if not step.is_reused:
+                step.result = await function(*args, **kwargs)
+            return step.result
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return run_within(lambda: settled(args, kwargs), function)(*args, **kwargs)
+
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        return cast(F, functools.wraps(function)(generator))
+    return cast(F, functools.wraps(function)(coroutine if inspect.iscoroutinefunction(function) else plain))
