@@ -17,8 +17,10 @@ import tempfile
 import threading
 import time
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
+
+from benchmarks.client import Receiver
 
 
 def work(number):
@@ -116,23 +118,6 @@ CONTENDERS = {
 }
 
 
-class Discarding(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        answer = b'{"accepted": 0, "refused": []}'
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(answer)))
-        self.end_headers()
-        self.wfile.write(answer)
-
-    do_GET = do_POST
-
-    def log_message(self, *_):
-        pass
-
-
 def measure(name, count, parent, url):
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         others = {key: value for key, value in os.environ.items() if not key.startswith("RUNMETER_")}
@@ -192,7 +177,7 @@ def main():
     if options.one:
         print(json.dumps((CONTENDERS | {"replay": with_replay})[options.one](options.tasks, options.folder)))
         return
-    with ThreadingHTTPServer(("127.0.0.1", 0), Discarding) as receiver:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as receiver:
         threading.Thread(target=receiver.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{receiver.server_port}"
         compare(options, url)

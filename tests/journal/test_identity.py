@@ -160,10 +160,11 @@ def test_a_job_cannot_swallow_the_stop(host, ran, double, capsys):
             ran.append(type(stop).__name__)
 
     run, job = host.fail_here(body)
-    attempt = runmeter.replay(run, job).run_id
+    attempt = runmeter.replay(run, job)
+    assert attempt.exit_code == 1
     assert ran == [1, 2, "ReplayStopped", "ReplayStopped", "ReplayStopped"]
     assert "task double finished before, but its arguments have changed (number)" in capsys.readouterr().err
-    assert host.rows("journal", attempt)[-1]["message"] == "failure"
+    assert host.rows("journal", attempt.run_id)[-1]["message"] == "failure"
 
 
 def test_a_result_is_recorded_as_it_was_returned(host):
@@ -236,6 +237,24 @@ def test_an_iterator_is_not_consumed_and_is_not_assumed_to_be_the_same(host, cap
     assert "cannot be compared with the record (rows)" in capsys.readouterr().err
     assert runmeter.replay(run, job, rerun=["add"]).exit_code == 0
     assert totals == [6, 6]
+
+
+def test_a_task_that_altered_its_argument_is_not_skipped_unasked(host, capsys):
+    seen = []
+
+    @runmeter.task
+    def fill(rows):
+        rows.append(1)
+
+    def body():
+        seen.append([])
+        fill(seen[-1])
+
+    run, job = host.fail_here(body)
+    assert runmeter.replay(run, job).exit_code == 1
+    assert "it altered its arguments (rows)" in capsys.readouterr().err
+    assert runmeter.replay(run, job, rerun=["*"]).exit_code == 0
+    assert seen == [[1], [], [1]]
 
 
 def test_ignored_arguments_may_differ(host, ran):

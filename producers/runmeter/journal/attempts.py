@@ -185,21 +185,21 @@ def _on_end(run: Run, event: Event) -> None:
     error = None if event.status == "success" else sys.exception() or getattr(sys, "last_value", None)
     if nested := _process.nested.pop(run, None):
         calls.close(*nested, event, error)
-    elif (journal := _process.journals.get(run)) and journal.run is run and journal.lock:
+    elif (journal := _process.journals.get(run)) and journal.run() is run and journal.lock:
         _process.journals[run] = None
         try:
-            _end(journal, event, error)
+            _end(run, journal, event, error)
         finally:
             journal.close()
             journal.lock.close()
 
 
-def _end(journal: Journal, event: Event, error: BaseException | None) -> None:
+def _end(run: Run, journal: Journal, event: Event, error: BaseException | None) -> None:
     header = journal.header
     with journal:
         _process.runs_with_tasks += journal.length > 1
         if journal.halted:
-            event.status = journal.run.status = "failure"
+            event.status = run.status = "failure"
             event.message = journal.halted
         elif event.status != "success" and event.message != journal.last_error:
             journal.append("error", **calls.failure(event, error))
@@ -213,8 +213,7 @@ def _end(journal: Journal, event: Event, error: BaseException | None) -> None:
         names = ", ".join(sorted({record.task for record in missed}))
         say(f"the replay did not reach {len(missed)} of the calls that had finished before ({names})")
     if is_resolved:
-        with suppress(FileNotFoundError):
-            folder.retire(journal.path.parent, header, header.keep or _keeps(journal.run))
+        folder.retire(journal.path.parent, header, header.keep or _keeps(run))
 
 
 def _after_fork() -> None:

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from msgspec import Raw
-
 from runmeter import failures
-from runmeter.journal.entries import NO_RESULT, TOP, EntryType, Record
+from runmeter.journal.entries import TOP, EntryType, Record
 from runmeter.journal.matching import NEW, Call
 from runmeter.journal.writer import Journal
 from runmeter.steps import Step
@@ -61,15 +59,8 @@ def failure(event: Event, error: BaseException | None) -> dict[str, Any]:
     return {"message": mask(cut(event.message or event.status or "", 8000)), "traceback": trace}
 
 
-def close(
-    journal: Journal,
-    number: int,
-    event: Event,
-    error: BaseException | None,
-    result: Raw = NO_RESULT,
-    why_not_stored: str | None = None,
-) -> None:
-    """Returns once the entry is on the disk."""
+def close(journal: Journal, number: int, event: Event, error: BaseException | None, **finish: Any) -> None:
+    """Returns once the entry is on the disk. `finish` holds the fields to write on success."""
     outcome = None if event.status == "success" else failure(event, error)
     with journal:
         if not (started := journal.in_flight.get(number)) or not number:
@@ -78,5 +69,5 @@ def close(
         if outcome:
             journal.append("error", **which, **outcome)
         else:
-            journal.append("finish", **which, result=result, message=why_not_stored)
+            journal.append("finish", **which, **finish)
     journal.sync()

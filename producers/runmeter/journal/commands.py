@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from runmeter.journal.entries import Header
@@ -12,7 +14,7 @@ from runmeter_schemas.masking import mask_value
 
 def note_command(header: Header) -> None:
     """Secrets stay out of the journal, so a command that holds one has to be given again."""
-    header.cwd = valid_text(_first_folder())
+    header.cwd = _first_folder()
     if is_worker() or hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-"]):
         return
     command = [sys.executable, *sys.orig_argv[1:]]
@@ -20,13 +22,19 @@ def note_command(header: Header) -> None:
     header.command_is_masked = header.command != command
 
 
-def _first_folder() -> str:
-    """Where the process began, which a job may have left since. Python joined it to the script's name."""
+@cache
+def _first_folder() -> str | None:
+    """Where the process began, which a job may have left since. Python keeps traces of it."""
     main = sys.modules.get("__main__")
     file = getattr(main, "__file__", None) or ""
-    for word in sys.orig_argv[1:]:
-        if file.endswith(os.sep + word):
-            return file.removesuffix(word)
-    if getattr(main, "__spec__", None) and sys.path and file.startswith(sys.path[0] + os.sep):  # python -m
-        return sys.path[0] if not sys.flags.safe_path and sys.path[0] else str(Path.cwd())
-    return str(Path.cwd())
+    if sys.argv and file.endswith(os.sep + sys.argv[0]):
+        return valid_text(file.removesuffix(sys.argv[0]))
+    is_module = getattr(main, "__spec__", None) and not sys.flags.safe_path  # as with python -m
+    if is_module and sys.path[0] and file.startswith(sys.path[0] + os.sep):
+        return valid_text(sys.path[0])
+    with suppress(OSError):
+        return valid_text(Path.cwd())
+    return None
+
+
+_first_folder()  # tasks are usually defined before a job moves

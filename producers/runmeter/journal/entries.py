@@ -61,6 +61,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     args: dict[str, str] = {}
     code: str = ""
     run: str | None = None  # the attempt that executed it or, for a nested run, that run
+    altered: list[str] = []
     spare: bool = False  # still to be reused if it is called, but no longer expected to be
     result: Raw = NO_RESULT
 
@@ -79,6 +80,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     run: str | None = None  # a nested run that starts, or the attempt that executed a reused task
     message: str | None = None
     traceback: str | None = None
+    altered: list[str] = []  # the arguments that the task changed in place
     halts: bool = False  # no task may start after this
     result: Raw = NO_RESULT
 

@@ -112,6 +112,9 @@ class _Walk:
             raise TypeError("looking would use it up")
         if package == "builtins" and hasattr(kind, "mapping"):  # a dictionary's view
             return describe(list(value))
+        if package == "pandas" and hasattr(kind, "iloc"):  # its state changes as it is read
+            rows = sys.modules[package].util.hash_pandas_object(value).to_numpy().tobytes()
+            return describe((rows, list(getattr(value, "columns", ()))))
         if package in _DATA_PACKAGES or issubclass(kind, tuple | list | str | int | float):
             reduced = value.__reduce_ex__(4)
             parts = (list(part) if isinstance(part, Iterator) else part for part in reduced[1:])

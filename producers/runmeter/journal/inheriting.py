@@ -48,5 +48,5 @@ def _calls(contents: Contents, entries: list[Entry]) -> dict[int, Record]:
             if entry.type == "error":
                 failed[closed.parent, call_key(closed.task, closed.args)] = entry.call
             elif entry.result:
-                closed.result, closed.run = entry.result, contents.header.run
+                closed.result, closed.altered, closed.run = entry.result, entry.altered, contents.header.run
     return calls

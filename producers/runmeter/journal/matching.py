@@ -123,6 +123,10 @@ class Records:
         for task, change in changes.items():
             if not is_named(task, self._header.reuse):
                 offer = f"Add `--reuse {task}` to take the recorded result, or `--rerun {task}` to run it"
+                if call.args != record.args:
+                    offer += (
+                        ". If the calls only come in another order, `--rerun` still skips those that finished"
+                    )
                 return Decision("stop", record, f"task {task} finished before, but {change}. {offer}")
         try:
             return Decision("reuse", record, results.decode(record.result))
@@ -140,6 +144,8 @@ class Records:
             yield call.task, f"its arguments have changed ({', '.join(differing)})"
         elif unknown := [name for name in names if call.args[name] == UNKNOWN]:
             yield call.task, f"its arguments cannot be compared with the record ({', '.join(unknown)})"
+        elif record.altered:
+            yield call.task, f"it altered its arguments ({', '.join(record.altered)}), as skipping would not"
         inside = list(self._children.get(record.id, ()))
         while inside:
             inner = inside.pop()

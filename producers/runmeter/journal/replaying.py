@@ -79,7 +79,7 @@ def replay(
                     raise JournalError(
                         f"the command ended, with code {code}, before starting job {header.job}"
                     )
-            return Replay(latest.run, calls, job, header.run, code)
+            return Replay(latest.run, calls, job, header.run, code or int(_was_stopped(home, header.run)))
     except OSError as error:
         raise JournalError(f"cannot replay run {run_id}: {error}") from error
 
@@ -148,6 +148,12 @@ def _prepared(home: Path, header: Header, records: list[Record]) -> Iterator[Pat
         yield path
     finally:
         path.unlink(missing_ok=True)
+
+
+def _was_stopped(home: Path, run_id: str) -> bool:
+    """A job can catch the stop, or lose it in a thread, and still exit with 0."""
+    path = home / f"{run_id}{folder.SUFFIX}"
+    return path.exists() and any(entry.halts for entry in folder.read(path).entries)
 
 
 def _execute(command: Command, cwd: str | None, prepared: Path) -> int:

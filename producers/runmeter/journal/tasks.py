@@ -17,7 +17,6 @@ from runmeter.context import REPLAY_VARIABLE
 from runmeter.decorating import run_within
 from runmeter.journal import calls, fingerprints, results
 from runmeter.journal.attempts import check_outsider, journal_of
-from runmeter.journal.entries import NO_RESULT
 from runmeter.journal.errors import JournalError, ReplayStopped
 from runmeter.journal.matching import NEW, Call, Decision, defined
 from runmeter.journal.writer import Journal
@@ -66,15 +65,14 @@ class _Task:
         self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
         self.defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
 
-    def fingerprint(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         values = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
         if extra := args[len(self.positional) :]:
             values["*args"] = extra
-        return {
-            valid_text(name): fingerprints.of_value(value, self.package)
-            for name, value in values.items()
-            if name not in self.ignore
-        }
+        return {valid_text(name): value for name, value in values.items() if name not in self.ignore}
+
+    def fingerprint(self, arguments: dict[str, Any]) -> dict[str, str]:
+        return {name: fingerprints.of_value(value, self.package) for name, value in arguments.items()}
 
 
 class _Execution(calls.JournaledStep):
@@ -91,7 +89,8 @@ class _Execution(calls.JournaledStep):
         if journal:
             self._path = f"{here.path}/{self.name}" if here.path else self.name
             self._caller, scope = calls.enclosing(journal, here)
-            self._call = Call(scope, task.name, task.fingerprint(args, kwargs), task.code)
+            self._task, self._arguments = task, task.by_name(args, kwargs)
+            self._call = Call(scope, task.name, task.fingerprint(self._arguments), task.code)
 
     def is_settled(self, concurrent: bool) -> bool:
         """Decide whether to run or to reuse, and journal that. False means to ask again shortly."""
@@ -133,17 +132,19 @@ class _Execution(calls.JournaledStep):
             event.duration_us = None
         elif self.journal:
             with contained("journal a task"):
-                calls.close(self.journal, self.number, event, self._error, *self._stored(event))
-        self.result = self._error = None
+                calls.close(self.journal, self.number, event, self._error, **self._outcome())
+        self.result, self._error, self._arguments = None, None, {}  # a step outlives its call
         super()._finish(event)
 
-    def _stored(self, event: Event) -> tuple[Raw, str | None]:
-        if event.status != "success" or self.result is _NOTHING:
-            return NO_RESULT, "result not stored: the task is a generator, or did not return"
+    def _outcome(self) -> dict[str, Any]:
+        if self.result is _NOTHING:
+            return {"message": "result not stored: the task is a generator, or did not return"}
         try:
-            return Raw(results.encode(self.result)), None
+            result = Raw(results.encode(self.result))
         except results.Unstorable as error:
-            return NO_RESULT, f"result not stored: {error}"
+            return {"message": f"result not stored: {error}"}
+        after = self._task.fingerprint(self._arguments)
+        return {"result": result, "altered": [name for name in after if after[name] != self._call.args[name]]}
 
 
 def _halt(message: str) -> NoReturn:

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from runmeter.emitter import Emitter
 from runmeter.journal.entries import Entry, EntryType, Reader, seal
 from runmeter.journal.errors import JournalError
 from runmeter.journal.folder import Lock, sync_folder
@@ -27,7 +26,7 @@ class Journal:
     """Hold it with `with` to append. That first takes in what other processes have appended."""
 
     def __init__(self, path: Path, run: Run, lock: Lock | None = None) -> None:
-        self.path, self.run, self.lock = path, run, lock
+        self.path, self.run, self.lock = path, weakref.ref(run), lock
         self.in_flight: dict[int, Entry] = {}
         self.halted: str | None = None
         self.last_error: str | None = None
@@ -135,9 +134,9 @@ class Journal:
                 self._write(seal(self.header), 0)  # the same length, so it needs no more room
 
     def _send_outline(self, entry: Entry) -> None:
-        if entry.n == 2 and entry.type == "end":  # the run called no task
+        if not (run := self.run()) or (entry.n == 2 and entry.type == "end"):  # it called no task
             return
-        emitter: Emitter = self.run.emitter
+        emitter = run.emitter
         if not self._is_announced:
             self._is_announced = True
             emitter.emit(Event(0, _microseconds(self.header.ts), "journal", part=1, label="begin"))
