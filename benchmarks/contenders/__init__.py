@@ -1,0 +1,1 @@
+"""Programs that move one backlog from Kafka into the same tables. `benchmarks.worker` runs each in turn."""
