@@ -22,6 +22,7 @@ _MARKED_SCHEMA = json.dumps(
 
 SCHEMA = pyruhvro.deserialize_array([], json.dumps(_schema)).schema
 _HEADER, _EVENTS = SCHEMA.field("run").type, SCHEMA.field("events").type
+pa.array([])  # the first call imports pandas, which should not hold up the first batch
 
 
 def from_messages(messages: Sequence[Message]) -> pa.RecordBatch:

@@ -28,7 +28,7 @@ Offsets = dict[Partition, int]
 T = TypeVar("T")
 OUTAGES = (WarehouseError, ServerError)
 
-LINGER_S = 0.25  # how long a batch stays open: each write makes parts that ClickHouse must merge
+PACE_S = 0.25  # between batches that are not full: each write makes parts that ClickHouse must merge
 DEFAULTS = {
     "session.timeout.ms": 10_000,  # how long a killed worker's partitions wait
     "topic.metadata.refresh.interval.ms": 30_000,
@@ -49,6 +49,7 @@ class Ingest:
         self.stopping = threading.Event()
         self.owns_first_partition = False  # true of one worker in a group
         self.committed: Offsets = {}
+        self.next_partial_batch = 0.0
         self.consumer = Consumer({**DEFAULTS, **(settings.kafka or {}), **GUARANTEES, "group.id": group})
 
     def run(self) -> None:
@@ -73,10 +74,10 @@ class Ingest:
         return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
 
     def _consume(self) -> Inputs:
-        messages = self._fetch(1, LINGER_S)
+        messages = self._fetch(1, PACE_S)
         payloads = [message.value() or b"" for message in messages]
-        size, deadline = _size(payloads), time.monotonic() + LINGER_S
-        while messages and size < BATCH_BYTES and time.monotonic() < deadline:
+        size = _size(payloads)
+        while messages and size < BATCH_BYTES:
             # With no timeout this takes only what is already fetched, which is bounded in bytes.
             room = (BATCH_BYTES - size) * len(messages) // size
             if more := self._fetch(min(room + 1, 4 * len(messages), 10_000), 0):
@@ -84,8 +85,11 @@ class Ingest:
                 messages += more
                 payloads += values
                 size += _size(values)
-            else:
+            elif time.monotonic() < self.next_partial_batch:
                 time.sleep(0.01)
+            else:
+                self.next_partial_batch = time.monotonic() + PACE_S
+                break
         return self._inputs(messages, payloads)
 
     def _fetch(self, count: int, timeout: float) -> list[Any]:
