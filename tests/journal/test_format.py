@@ -111,6 +111,7 @@ def test_any_content_with_right_checksums_is_read_or_refused(edits):
         contents = parse(b"".join(map(sealed, lines)))
         for line in browsing.state_at(list(browsing.from_file(contents)), 99):
             json.loads(line.masked_result or "0")
+            assert len(line.preview()) <= 101
         records = inherit(contents)
         Records(contents.header, records)
         for record in records:

@@ -107,6 +107,14 @@ def test_awkward_values_come_back(value):
     assert repr(decode(encode(value))) == repr(value)
 
 
+@given(st.sampled_from(["id", "$", 1]), keys | st.sampled_from([float("nan"), float("inf"), 2**70]))
+def test_one_odd_cell_in_a_long_table_keeps_its_type(name, cell):
+    for rows in ([1] * 30, [{"id": 1}] * 30):
+        odd = [*rows, cell if rows[0] == 1 else {name: cell}]
+        assert repr(decode(encode(odd))) == repr(odd)
+        assert (of_value(odd) == of_value([*rows, rows[0]])) == (repr(odd[-1]) == repr(rows[0]))
+
+
 def test_a_dataclass_is_restored_without_running_its_code():
     stored = encode(Invoice([1]))
     built.clear()

@@ -1,4 +1,3 @@
-import json
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from runmeter.journal.browsing import Line
 
 _PAGE = 20_000
-_SHOWN_CHARACTERS = 100
 
 
 @click.command()
@@ -86,14 +84,9 @@ def _entry_row(line: "Line", is_last_error: bool, output_format: str) -> dict[st
 
 
 def _outcome(line: "Line", output_format: str) -> dict[str, Any]:
-    result = line.masked_result
     if output_format == "table":
-        from runmeter.journal.results import spell
-
-        text = spell(json.loads(result)) if result else line.message or ""
-        return {
-            "result or message": text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
-        }
+        return {"result or message": line.preview()}
+    result = line.masked_result
     return {
         "result": result and (msgspec.Raw(result) if output_format == "json" else result),
         "message": line.message,

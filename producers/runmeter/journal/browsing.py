@@ -1,5 +1,6 @@
 """A journal as people read it, whether it is a file here or an outline from the server."""
 
+import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
@@ -7,18 +8,21 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from runmeter.journal.entries import Contents
+from runmeter.journal.results import spell
 from runmeter.values import mask_json, to_json
 from runmeter_schemas.display import json_object
+from runmeter_schemas.masking import mask
 
-IN_FLIGHT = "in flight"
+_SPELLED_BYTES = 600  # which also bounds its depth
+_SHOWN_CHARACTERS = 100
 
 _STATES = {
-    "start": IN_FLIGHT,
+    "start": "in flight",
     "finish": "finished",
     "reused": "reused",
     "error": "failed",
     # OpenWFEru's
-    "apply": IN_FLIGHT,
+    "apply": "in flight",
     "reply_to_parent": "finished",
     "terminate": "finished",
     "cancel": "stopped",
@@ -35,6 +39,16 @@ class Line(Struct, gc=False):
     call: Hashable = None  # shared by the entries of one call
     state: str | None = None  # the call's, from this entry on
     result: Raw | None = None
+
+    def preview(self) -> str:
+        """The start of the result, masked, or else the message."""
+        if not self.result:
+            text = self.message or ""
+        elif len(self.result) > _SPELLED_BYTES:
+            text = mask(memoryview(self.result)[:_SPELLED_BYTES].tobytes().decode(errors="replace"))
+        else:
+            text = spell(json.loads(self.masked_result or ""))
+        return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
 
     @property
     def masked_result(self) -> str | None:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
 from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -80,7 +81,7 @@ class _Walk:
     def _contents(self, value: Any) -> str:
         kind, describe = type(value), self.describe
         if kind is list or kind is tuple:
-            return repr(value) if _SCALARS.issuperset(map(type, value)) else ",".join(map(describe, value))
+            return self._of_sequence(value)
         if issubclass(kind, dict):
             return ",".join(sorted(f"{describe(key)}:{describe(item)}" for key, item in dict.items(value)))
         if issubclass(kind, set | frozenset):
@@ -92,6 +93,20 @@ class _Walk:
         if issubclass(kind, PurePath | enum.Enum):
             return str(value)
         return self._of_object(value)
+
+    def _of_sequence(self, items: Any) -> str:
+        kinds = set(map(type, items))
+        if kinds <= _SCALARS:
+            return repr(items)
+        # Rows, which are most of what is large, are far quicker to take all at once or by column.
+        if kinds in ({tuple}, {list}) and _SCALARS.issuperset(map(type, chain.from_iterable(items))):
+            return repr(items)
+        if kinds == {dict} and (names := set().union(*items)) and set(map(len, items)) == {len(names)}:
+            columns = (
+                f"{self.describe(name)}:{self.describe([row[name] for row in items])}" for name in names
+            )
+            return ",".join(sorted(columns))
+        return ",".join(map(self.describe, items))
 
     def _of_object(self, value: Any) -> str:
         kind, describe = type(value), self.describe

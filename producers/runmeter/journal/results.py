@@ -11,9 +11,11 @@ import math
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
@@ -144,6 +146,9 @@ class _Simplifier:
         if self.values > MAX_VALUES or self.characters > MAX_BYTES:
             raise Unstorable(_TOO_LARGE)
         if kind is list:
+            if len(value) > 20 and (whole := _as_plain_rows(value)):
+                self.characters += len(whole)
+                return whole
             return [self.simplify(item, depth) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str and key.isprintable() for key in value):
             return {key: self.simplify(item, depth) for key, item in value.items()}
@@ -153,6 +158,20 @@ class _Simplifier:
         if _own_class(name) is not kind:
             raise Unstorable(f"it holds a {kind.__qualname__}")
         return {"$": name, "value": self.simplify(_members(value), depth)}
+
+
+def _as_plain_rows(items: list[Any]) -> msgspec.Raw | None:
+    """A shortcut for scalars, or flat rows of them, that JSON holds exactly."""
+    kinds = set(map(type, items))
+    if kinds == {dict}:
+        if "$" in (names := set().union(*items)) or set(map(type, names)) - {str}:
+            return None
+        kinds = set(map(type, chain.from_iterable(map(dict.values, items))))
+    if kinds <= {type(None), bool, int, float, str}:
+        with suppress(ValueError, OverflowError):
+            if msgspec.json.decode(data := msgspec.json.encode(items)) == items:
+                return msgspec.Raw(data)
+    return None
 
 
 def spell(plain: Any) -> str:
