@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -14,15 +15,16 @@ from runmeter_schemas.masking import mask, mask_value, may_hold_secret
 Row = Mapping[str, Any]  # keyed by `column_key`
 
 NULLS = frozenset({"", "NULL", "null", "\\N"})
-_WHOLE = re.compile(r"[-+]?\d{1,19}(?=[.,](?:0{1,2}|0{4,})$)")
+_WHOLE = re.compile(r"[-+]?\d{1,19}(?=$|[.,](?:0{1,2}|0{4,})$)")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.'\u2019\s])\d{3}(?:\1\d{3}){0,5}")
-_EXPONENT = re.compile(r"\d(?:\.\d+)?e\+?[01]?\d")  # as R writes 100000
+_EXPONENT = re.compile(r"-?\d(?:\.\d{1,20})?[eE]\+?[01]?\d")  # as R writes 100000
 
 
 class BadRow(ValueError):
     """A row cannot be used; the message says why."""
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """`father_pid`, `FATHER PID` and `fatherPid` are one column."""
     return re.sub(r"[\W_]+", "", name.lower())
@@ -39,7 +41,7 @@ def text(value: Any) -> str:
 
 
 def required(row: Row, column: str) -> str:
-    if value := text(row.get(column_key(column))):
+    if value := text(row.get(column_key(column))).strip():
         return value
     raise BadRow(f"{column} is empty")
 
@@ -52,15 +54,13 @@ def integer(value: Any, column: str) -> int | None:
     written = text(value).strip()
     if written in NULLS:
         return None
-    if len(written) < 19 and written.removeprefix("-").isdecimal():
-        return int(written)
     if whole := _WHOLE.match(written):
         number = int(whole[0])
     elif re.fullmatch(r"\d{1,3}\.000", written):
         raise BadRow(f"{column} is {written!r}, which could be thousands or not: write it as plain digits")
     elif grouped := _GROUPED.fullmatch(written):
         number = int(written.replace(grouped[1], ""))
-    elif _EXPONENT.fullmatch(written) or (written.isdecimal() and len(written) == 19):
+    elif _EXPONENT.fullmatch(written) and Decimal(written) % 1 == 0:
         number = int(Decimal(written))
     else:
         raise BadRow(f"{column} must be a whole number, not {written[:50]!r}")
@@ -102,7 +102,13 @@ def safe_text(value: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def safe_name(value: Any) -> str:
-    return safe_text(text(value), MAX_NAME_BYTES)
+    name = text(value).strip()
+    return _short_name(name) if len(name) < 200 else safe_text(name, MAX_NAME_BYTES)
+
+
+@lru_cache(maxsize=4096)
+def _short_name(name: str) -> str:
+    return mask(name)
 
 
 def to_json(value: Any) -> str:

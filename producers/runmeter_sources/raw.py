@@ -1,5 +1,6 @@
 """Each tool's own JSON, as it comes over HTTP or on a `runmeter.raw.<source>` topic."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -39,7 +40,7 @@ def _read(source: str, payload: bytes, out: Translation) -> None:
     except (ValueError, RecursionError):
         # JSON Lines, blocks run together, damaged JSON, or the text of one of the tool's files.
         text = decoder_for(payload).decode(payload, final=True)
-        is_json = text.lstrip().startswith(("{", "[")) and not text.lstrip().startswith("[t")
+        is_json = re.match(r"[\s\[]*\{", text)
         (JsonValues(out, source) if is_json else Recogniser(out)).feed(text, Stage.END)
     else:
         translate_value(Rows(out, source), value, "", listed=isinstance(value, list))

@@ -73,7 +73,8 @@ def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
         if layout := delimited.bare_layout(line):
             return delimited.Delimited(out, layout)
         if PREFIX.match(COLOUR.sub("", line)):
-            return HopConsole(out)
+            # Under a header that lacks a column, these lines are the inside of a logging row.
+            return None if _near_miss(head) else HopConsole(out)
         if FIRST_CELL.match(line):
             return TalendBoxes(out)
     return None

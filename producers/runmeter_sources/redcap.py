@@ -39,13 +39,14 @@ class RedcapRows:
         duration = cells.duration_us(seconds * 1000, "job_duration")
         start, zone = self.clock.read(row.get("scriptruntime"), "script_run_time")
         ts, _ = self.clock.read(row.get("logdate"), "log_date", start)
-        project, instance, written = (text(row.get(key)) for key in ("project", "instance", "jobsummarydata"))
+        project, instance = (text(row.get(key)).strip() for key in ("project", "instance"))
+        written = text(row.get("jobsummarydata"))
         row_id = cells.integer(row.get("id"), "id")
 
         # A dump may keep microseconds that the table does not, and may lack the id.
         started, logged = (_FRACTION.sub("", text(row[key])) for key in ("scriptruntime", "logdate"))
         run_id = content_id("redcap", project, instance, script, started)
-        seq = self.out.number("\n".join((run_id, logged, level_name, written)))
+        seq = self.out.number("\n".join((run_id, logged, level_name, f"{seconds:.3f}", written)))
         order = start // SECOND * SECOND + (
             duration or 0
         )  # durations are cumulative, and finer than log_date

@@ -1,6 +1,6 @@
 import json
 
-from tests.sources.support import WORKITEM, utc
+from tests.sources.support import WORKITEM, facts, utc
 from tests.sources.support import journal_entry as entry
 
 ERROR = ":do_apply", WORKITEM, "RuntimeError", "|-\n  exception : no participant\n  lib/engine.rb:12"
@@ -50,6 +50,11 @@ def test_a_replayed_process_ends_well_under_the_same_id(store):
     store.load(BLOCKED + mended)
     assert store.rows("SELECT status, duration_ms, errors FROM runs") == [("success", 9000, 1)]
     assert store.rows("SELECT DISTINCT status FROM steps") == [("success",)]
+
+
+def test_journals_given_one_after_another_keep_their_own_numbers():
+    other = BLOCKED.replace("kibo", "maru")
+    assert facts(BLOCKED + other)[0] == facts(BLOCKED)[0] | facts(other)[0]
 
 
 def test_what_does_not_end_a_run(store):

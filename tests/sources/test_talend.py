@@ -161,6 +161,10 @@ FORMS = {
         *([f"[tLogRow_1] moment: {row[0]}", *map("{}: {}".format, columns[1:], row[1:])] for row in table),
         separator="|",
     ),
+    "saved by a spreadsheet": lambda _, table: (
+        "sep=;\nRuns" + ";" * 15 + "\n" + lines(*([*row, "", ""] for row in table))
+    ),
+    "spaces after separators": lambda columns, table: lines(columns, *table, separator="\t "),
     "table": drawn,
     "vertical": boxes,
     "header, unquoted": lambda columns, table: lines(columns, *table),
@@ -196,8 +200,9 @@ def test_bad_rows_are_named_and_the_rest_load(store):
             meter(-1),
             stat("begin")[:9],
             stat("begin"),
+            log("odd", "high"),
         ),
-        refused=5,
+        refused=6,
     )
     assert refusals == [
         ("line 2", "moment must be a date and time, not '2026-13-45 00:00:00'"),
@@ -205,6 +210,7 @@ def test_bad_rows_are_named_and_the_rest_load(store):
         ("line 4", "duration must be a whole number, not 'soon'"),
         ("line 5", "count must not be negative, and is -1"),
         ("line 6", "the row has 9 fields, where a log row has 12, a stats row 14 and a meter row 15"),
+        ("line 8", "priority must be a whole number, not 'high'"),
     ]
     assert store.rows("SELECT events_received FROM runs") == [(2,)]
 

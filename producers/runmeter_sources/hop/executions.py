@@ -120,7 +120,7 @@ class HopExecutions:
         if not (as_utc := parse_text(log_text, self.utc, 0, name)):
             return [], None
         clock = self.out.clock("hop")
-        difference = as_utc[0].ts - start if start else as_utc[-1].ts - last
+        difference = as_utc[0].ts - start if start and as_utc[0].opens_run else as_utc[-1].ts - last
         offset = round(difference / _QUARTER_HOUR) * _QUARTER_HOUR
         if abs(difference - offset) > 60 * SECOND or abs(offset) > 56 * _QUARTER_HOUR:
             return parse_text(log_text, clock, start or 0, name), clock.rules.key

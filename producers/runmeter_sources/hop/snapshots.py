@@ -40,8 +40,8 @@ class HopSnapshots:
         kind = "pipeline" if "pipelinelogchannelid" in row else "workflow"
         channel = cells.required(row, f"{kind}LogChannelId")
         name = cells.required(row, f"{kind}Name")
-        status = text(row.get(f"{kind}statusdescription"))
-        phase = text(row.get("loggingphase")).lower()
+        status = text(row.get(f"{kind}statusdescription")).strip()
+        phase = text(row.get("loggingphase")).strip().lower()
         start = self._time(row, f"{kind}Start", 0)
         written = cells.required(row, "loggingDate")
         ts, zone = self.clock.read(written, "loggingDate", start or 0)

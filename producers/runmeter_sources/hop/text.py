@@ -48,7 +48,7 @@ def parse_line(written: str, clock: Clock, after: int, run_name: str = "") -> Li
     """Read a line that starts with PREFIX, together with any lines after it that do not."""
     if not (prefix := PREFIX.match(written)):
         raise BadRow("the line does not start with Hop's date and time")
-    rest = written[prefix.end() :]
+    rest = written[prefix.end() :].rstrip()
     subject, copy = "", None
     if run_name and rest.startswith(f"{run_name} - "):
         subject, rest = run_name, rest[len(run_name) + 3 :]
@@ -60,7 +60,9 @@ def parse_line(written: str, clock: Clock, after: int, run_name: str = "") -> Li
         )
     error = _ERROR.match(rest)
     ts, _ = clock.read(prefix[1], "the time of a log line", after)
-    return Line(prefix[1], ts, subject, copy, rest[error.end() :] if error else rest, bool(error), written)
+    return Line(
+        prefix[1], ts, subject, copy, rest[error.end() :] if error else rest, bool(error), written.rstrip()
+    )
 
 
 def parse_text(text: str, clock: Clock, after: int, run_name: str) -> list[Line]:

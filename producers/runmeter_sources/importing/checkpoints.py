@@ -5,15 +5,22 @@ from typing import Any
 
 import msgspec
 
-from runmeter.settings import Settings
 from runmeter_schemas.identity import content_id
+from runmeter_sources.importing.session import Session
 
 VERSION = 1
 
 
 class Checkpoint:
-    def __init__(self, settings: Settings, name: str) -> None:
-        self.path = settings.home / "imports" / f"{content_id(settings.destination, name)}.json"
+    def __init__(self, session: Session, name: str) -> None:
+        self.session = session
+        settings = session.options.settings
+        # With another zone everything is sent again, so that the server can refuse to mix them.
+        zones = sorted(
+            f"{key}={value}" for key, value in settings.values.items() if key.startswith("TIMEZONE")
+        )
+        key = content_id(settings.destination, name, session.options.timezone or "", *zones)
+        self.path = settings.home / "imports" / f"{key}.json"
 
     def load(self) -> dict[str, Any]:
         try:
@@ -23,6 +30,10 @@ class Checkpoint:
         return saved if saved.get("version") == VERSION else {}
 
     def save(self, **state: Any) -> None:
+        """Takes effect at the session's next flush, once what it stands for has been accepted."""
+        self.session.after_flush.append(lambda: self._write(state))
+
+    def _write(self, state: dict[str, Any]) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self.path.with_suffix(f".{os.getpid()}")
         draft.write_bytes(msgspec.json.encode({"version": VERSION, **state}))

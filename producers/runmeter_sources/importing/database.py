@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 
 from runmeter_sources.cells import column_key
 from runmeter_sources.importing.checkpoints import Checkpoint
@@ -25,7 +25,7 @@ class Database:
     def __init__(self, session: Session, address: str) -> None:
         self.session = session
         with _as_unreadable():
-            url = sql.make_url(address)
+            url = _parse_url(address)
             self.name = url.set(query={}).render_as_string(hide_password=True)
             if url.drivername in ("mysql", "mariadb"):
                 url = url.set(drivername=f"{url.drivername}+pymysql")
@@ -79,7 +79,7 @@ class _Table:
         self.origin = origin
         self.table = table
         self.written_at = written_at
-        self.checkpoint = Checkpoint(session.options.settings, origin)
+        self.checkpoint = Checkpoint(session, origin)
         self._saved = self.checkpoint.load()
 
     def read(self, connection: sql.Connection, since: Any = None) -> None:
@@ -111,9 +111,9 @@ class _Table:
         counts = self._rows_before(connection, new + [mark for mark, _ in old])
         holding = (mark for (mark, was), now in zip(old, counts[len(new) :], strict=True) if was == now)
         self.read(connection, next(holding, None))
-        self.session.flush()
         self._saved = {"extent": extent, "marks": list(zip(new, counts, strict=False))}
         self.checkpoint.save(**self._saved)
+        self.session.flush()
         return True
 
     def _rows_before(self, connection: sql.Connection, marks: list[Any]) -> list[int]:
@@ -121,6 +121,13 @@ class _Table:
             return []
         sums = (sql.func.sum(sql.case((self.written_at >= _untyped(mark), 0), else_=1)) for mark in marks)
         return [int(total or 0) for total in connection.execute(sql.select(*sums)).one()]
+
+
+def _parse_url(address: str) -> sql.URL:
+    try:
+        return sql.make_url(address)
+    except (ArgumentError, ValueError):  # their text may repeat the password
+        raise Unreadable("not a database URL such as mysql://user:password@host/name") from None
 
 
 def _storable(value: Any) -> Any:
@@ -136,9 +143,7 @@ def _untyped(value: Any) -> Any:
 def _as_unreadable() -> Iterator[None]:
     try:
         yield
-    except ImportError as error:
+    except (ImportError, NoSuchModuleError) as error:
         raise Unreadable(f"this database's driver is not installed ({error})") from error
-    except (ArgumentError, ValueError) as error:  # its text may repeat the password
-        raise Unreadable("not a database URL such as mysql://user:password@host/name") from error
     except SQLAlchemyError as error:
         raise Unreadable(str(error.orig if isinstance(error, DBAPIError) else error).strip()) from error

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runmeter_sources.decoding import decoder_for
-from runmeter_sources.importing.hop_folders import execution_files, read_execution
+from runmeter_sources.importing.hop_folders import execution_files, holds_sampled_rows, read_execution
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage, Unreadable
 from runmeter_sources.recognise import Recogniser, Unrecognised
@@ -81,12 +81,15 @@ def starts_with(path: Path, magic: bytes) -> bool:
 
 
 def is_read_whole(path: Path) -> bool:
-    return starts_with(path, GZIP_MAGIC) or bool(execution_files(path))
+    return starts_with(path, GZIP_MAGIC) or bool(execution_files(path)) or holds_sampled_rows(path)
 
 
-def read_file(session: Session, path: Path) -> None:
+def read_file(session: Session, path: Path, executions_read: set[tuple[Path, ...]]) -> None:
+    """The files of a Hop execution are read together, when the first of them is met."""
     if execution := execution_files(path):
-        read_execution(session, execution)
-        return
-    with path.open("rb") as stream:
-        read_stream(session, str(path), stream)
+        if execution not in executions_read:
+            executions_read.add(execution)
+            read_execution(session, execution)
+    elif not holds_sampled_rows(path):
+        with path.open("rb") as stream:
+            read_stream(session, str(path), stream)

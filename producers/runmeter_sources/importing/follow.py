@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64
 
-from runmeter_sources.importing import files, hop_folders
+from runmeter_sources.importing import files
 from runmeter_sources.importing.checkpoints import Checkpoint
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage
@@ -28,8 +28,9 @@ def _signature(status: os.stat_result) -> Signature:
 class _Tail:
     """An open file, which stays readable when it is renamed or deleted."""
 
-    def __init__(self, session: Session, path: Path, checkpoint: Checkpoint) -> None:
+    def __init__(self, session: Session, path: Path, checkpoint: Checkpoint, named: bool) -> None:
         self.session = session
+        self._may_warn = named  # a folder may hold other files than logs
         self.path = path
         self.checkpoint = checkpoint
         self.file = path.open("rb", buffering=0)
@@ -75,17 +76,20 @@ class _Tail:
             grew = True
             if self.file.tell() % CHECKPOINT_BYTES < len(chunk):
                 self._save()
+                self.session.flush()
         idle = time.time() - status.st_mtime > IDLE_S or (status.st_nlink == 0 and not grew)
         stage = Stage.END if finish or idle else Stage.MORE if grew else Stage.QUIET
         if stage not in (Stage.MORE, self.stage):
             self.feed.write(b"", stage)
+            if self._may_warn and self.last_bytes.endswith(b"\n") and self.feed.reader.reader is None:
+                self.session.warn(f"{self.path}: nothing in it is recognised so far")
+                self._may_warn = False
         if grew or stage is not self.stage:
             self._save(status if stage is Stage.END else None)
         self.stage = stage
         return stage is Stage.END
 
     def _save(self, finished: os.stat_result | None = None) -> None:
-        self.session.flush()
         self.checkpoint.save(
             offset=self.file.tell(),
             digest=self.digest.hexdigest(),
@@ -112,9 +116,7 @@ class FileFollower:
         self._last_inode = self._checkpoint(root).load().get("inode")
 
     def _checkpoint(self, path: Path) -> Checkpoint:
-        return Checkpoint(
-            self.session.options.settings, os.fsencode(path.absolute()).decode(errors="replace")
-        )
+        return Checkpoint(self.session, str(path.absolute()))
 
     def _finish_rotated_away(self) -> None:
         """The file may have been renamed, with its last rows unread, while nothing was following it."""
@@ -127,12 +129,13 @@ class FileFollower:
                 and sibling.stat().st_ino == inode
             ):
                 with files.reporting(self.session, str(sibling), named=False):
-                    files.read_file(self.session, sibling)
+                    files.read_file(self.session, sibling, set())
 
     def poll(self) -> None:
         self._finish_rotated_away()
         for inode in list(self._tails):
             self._poll_tail(inode)
+        executions_read: set[tuple[Path, ...]] = set()
         for path in files.files_under(self.root):
             try:
                 status = path.stat()
@@ -140,25 +143,27 @@ class FileFollower:
                 continue
             if status.st_ino not in self._tails and self._finished.get(path) != _signature(status):
                 with files.reporting(self.session, str(path), named=path == self.root):
-                    self._read_changed(path, status)
+                    self._read_changed(path, status, executions_read)
+        self.session.flush()
 
-    def _read_changed(self, path: Path, status: os.stat_result) -> None:
+    def _read_changed(
+        self, path: Path, status: os.stat_result, executions_read: set[tuple[Path, ...]]
+    ) -> None:
         checkpoint, signature = self._checkpoint(path), _signature(status)
         self._finished[path] = signature
-        if checkpoint.load().get("finished") == list(signature) or hop_folders.holds_sampled_rows(path):
+        if checkpoint.load().get("finished") == list(signature):
             return
         if not files.is_read_whole(path):
             if len(self._tails) >= MAX_OPEN:
                 self._poll_tail(
                     min(self._tails, key=lambda inode: self._tails[inode].seen.st_mtime), finish=True
                 )
-            self._tails[status.st_ino] = _Tail(self.session, path, checkpoint)
+            self._tails[status.st_ino] = _Tail(self.session, path, checkpoint, path == self.root)
             self._poll_tail(status.st_ino)
         elif 0 <= time.time() - status.st_mtime < SETTLE_S:
             del self._finished[path]
         else:
-            files.read_file(self.session, path)
-            self.session.flush()
+            files.read_file(self.session, path, executions_read)
             checkpoint.save(offset=0, digest="", finished=signature)
 
     def _poll_tail(self, inode: int, finish: bool = False) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from runmeter_sources.importing import files, hop_folders
+from runmeter_sources.importing import files
 from runmeter_sources.importing.follow import FileFollower
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage, Unreadable
@@ -25,7 +25,7 @@ _URL = re.compile(r"[\w+:]{2,}://")
 
 
 def read_all(session: Session, inputs: Sequence[str]) -> None:
-    executions_read = set()
+    executions_read: set[tuple[Path, ...]] = set()
     for name in inputs:
         if name == STDIN:
             with files.reporting(session, STDIN_NAME, named=True):
@@ -36,12 +36,7 @@ def read_all(session: Session, inputs: Sequence[str]) -> None:
         else:
             for path in files.files_under(Path(name), session.fail):
                 with files.reporting(session, str(path), named=path == Path(name)):
-                    execution = hop_folders.execution_files(path)
-                    if execution in executions_read or hop_folders.holds_sampled_rows(path):
-                        continue
-                    if execution:
-                        executions_read.add(execution)
-                    files.read_file(session, path)
+                    files.read_file(session, path, executions_read)
     session.flush()
 
 
@@ -63,7 +58,6 @@ def follow_all(session: Session, inputs: Sequence[str]) -> None:
         began = time.process_time()
         for poll in polls:
             poll()
-        session.flush()
         # Scanning a folder of many thousand files must not keep a core busy.
         time.sleep(min(max(POLL_S, 5 * (time.process_time() - began)), 10))
 

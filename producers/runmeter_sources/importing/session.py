@@ -46,6 +46,7 @@ class Session:
         self.options = options
         self.warn = warn
         self.tally = Tally()
+        self.after_flush: list[Callable[[], None]] = []
 
     def translation(self, origin: str) -> Translation:
         printable = origin.encode(errors="replace").decode()
@@ -73,3 +74,6 @@ class Session:
 
     def flush(self) -> None:
         """Return once everything collected has been durably accepted."""
+        callbacks, self.after_flush = self.after_flush, []
+        for callback in callbacks:
+            callback()

@@ -84,6 +84,7 @@ class Shipper(Session):
         self._send_collected()
         while self._in_flight:
             self._finish_oldest()
+        super().flush()
 
     def _send_collected(self) -> None:
         if self._parcels:

@@ -14,8 +14,9 @@ from runmeter_sources.translation import Translation
 SEPARATORS = ",;\t|"
 # Talend and Hop may write separators and line breaks in these columns without quoting them.
 _FREE_TEXT = re.compile(r"message|thresholds|jobsummarydata|\w+logging(?:text)?")
-_NO_ROW = re.compile(r"""[-=+.:|'",;\s]*$|--|#""")
+_NO_ROW = re.compile(r"""[-=+.:|'",;\s]*$|--|#|```""")
 _DATE = re.compile(r"\d.*\d:\d\d")
+_MOMENT = re.compile(r"\d.{5,20}\d:\d\d.{0,20}|\d{5}\.\d+|\d{13}")
 
 csv.field_size_limit(MAX_RECORD_CHARS)
 
@@ -24,6 +25,7 @@ class Layout(NamedTuple):
     separator: str
     columns: tuple[str, ...] | None  # None for Talend's rows with no header
     boxed: bool = False  # each line starts and ends with the separator
+    padded: bool = False  # spaces around a cell are not part of it
     pasted: bool = False  # MySQL Workbench's "# a, b" header and single quotes
 
 
@@ -36,7 +38,7 @@ def header_layout(line: str) -> Layout | None:
         names = (line.strip().strip("|") if boxed else line).split(separator)
         columns = tuple(name.strip("#'\" \t") for name in names)
         if len(columns) > 2 and identify(columns)[0]:
-            return Layout(separator, columns, boxed, line.startswith("#"))
+            return Layout(separator, columns, boxed, boxed or f"{separator} " in line, line.startswith("#"))
     return None
 
 
@@ -44,8 +46,8 @@ def bare_layout(line: str) -> Layout | None:
     """The layout of a Talend row that has been quoted or saved with another separator."""
     for separator in SEPARATORS:
         row = [cell.strip("'\" ") for cell in line.split(separator)]
-        if talend.columns_for(row) and len(row[0]) < 40 and _DATE.match(row[0]):
-            return Layout(separator, None, pasted=line.startswith("'"))
+        if talend.columns_for(row) and _MOMENT.fullmatch(row[0]):
+            return Layout(separator, None, False, f"{separator} " in line[:40], line.startswith("'"))
     return None
 
 
@@ -100,9 +102,9 @@ class Delimited(LineReader):
                 expected = f"the header has {len(columns)}" if columns else "Talend's rows have 12, 14 or 15"
                 raise BadRow(f"the row has {len(row)} fields, where {expected}")
             nulls = NULLS | {"NA"} if self.out.source == "redcap" else NULLS
-            padded = layout.boxed or layout.pasted
             kept = (
-                cell if index in self._free and not padded else cell.strip() for index, cell in enumerate(row)
+                cell if index in self._free and not layout.padded else cell.strip()
+                for index, cell in enumerate(row)
             )
             self.rows.translate_values(columns, [None if cell in nulls else cell for cell in kept])
         return end

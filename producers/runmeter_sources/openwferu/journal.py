@@ -1,6 +1,7 @@
 """A `.journal` file as one run: each document is a journal entry, and some also start or end a step."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -43,7 +44,8 @@ class Journal(LineReader):
         super().__init__(out)
         out.source = "openwferu"
         self.clock = out.clock("openwferu")
-        self._entries = 0
+        self._entries: Counter[str] = Counter()  # by process, since journals may be given one after another
+        self._process = ""
         self._participants: dict[tuple[str, str], str] = {}  # by wfid and expression id
         self._executions: dict[tuple[str, str], tuple[int, int]] = {}  # the latest part, and when it began
 
@@ -57,18 +59,18 @@ class Journal(LineReader):
                 if stage is Stage.QUIET:
                     self._preview(document)
                 return start
-            self._entries += 1
             with self.out.row(f"line {self.line + start}", document):
-                self._translate(document, self._entries)
+                self._translate(document)
+            self._entries[self._process] += 1
         return used
 
     def _preview(self, document: str) -> None:
         names, executions = dict(self._participants), dict(self._executions)
         with suppress(BadRow, RecursionError):
-            self._translate(document, self._entries + 1)
+            self._translate(document)
         self._participants, self._executions = names, executions
 
-    def _translate(self, document: str, number: int) -> None:
+    def _translate(self, document: str) -> None:
         items = load(document)
         if not isinstance(items, list) or len(items) < 3 or not text(items[0]).startswith(":"):
             raise BadRow("an entry must be a sequence of its kind, its time and an expression")
@@ -76,12 +78,14 @@ class Journal(LineReader):
         expression = items[2] if isinstance(items[2], dict) else {}
         fei = _parse_fei(expression.get("fei") or items[2])
         if fei.wfid == _ENGINE_WFID:
+            self._process = fei.wfid
             return
         kind = safe_name(items[0][1:]) or "entry"
+        root = self._process = fei.wfid.partition(".")[0]
+        number = self._entries[root] + 1
         entry = _Entry(
             number, content_number(str(number), kind, text(items[1])), kind, ts, fei, expression, items[3:]
         )
-        root = fei.wfid.partition(".")[0]
         is_root = fei.wfid == root  # a sub-process can have a definition of its own
         header = RunHeader(
             content_id("openwferu", root),

@@ -9,6 +9,9 @@ from runmeter_sources.translation import Translation
 
 _MOMENT = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?:\d\d[^;|]{0,24}"
 _ROW_START = re.compile(rf"(\[\w+\] )?(moment: )?{_MOMENT}([;|])[^\s;|\"][^;|]*\3")
+# What a spreadsheet or a person adds: blank rows, comments, a header, a title padded with empty cells.
+_DECORATION = re.compile(r"[;\s]*$|#|```|sep=|moment;pid;|[^;]*;{11,}$", re.IGNORECASE)
+_PADDING = re.compile(r"(;-?\d{1,10});+$")
 _CELL_NAME = re.compile(rf"(^|\|)(?:{'|'.join({*STATS, *METER, *LOGS})}):(?: |$)")
 
 
@@ -32,7 +35,7 @@ class TalendLines(LineReader):
         self.separator = separator
         self.on_console = separator == "|"
         self.rows = TalendRows(out)
-        self._ends_log = re.compile(rf"[{separator}](?:-?\d+)?$").search
+        self._ends_log = re.compile(rf"[{separator}](?:-?\d+;*)? *$").search
         self._log: list[str] = []  # the lines of a log row, whose message may still go on
         self._log_line = 0
 
@@ -43,7 +46,8 @@ class TalendLines(LineReader):
             row = line.split(separator)
             width = len(row)
             if log:
-                if not self._starts_row(line, row):
+                # Other output may follow a row on the console, so there the first code ends it.
+                if not (self._starts_row(line, row) or (self.on_console and self._is_closed(len(log) - 1))):
                     log.append(line)
                     continue
                 self._close_log()
@@ -60,16 +64,22 @@ class TalendLines(LineReader):
                     continue
                 plain += 1
             except BadRow as error:
-                if not _is_header(row) and line.strip(f"{separator} "):
+                if not _DECORATION.match(line):
                     self.out.refuse(f"line {number}", str(error), line)
         self.out.accepted += plain
-        if log and (stage is Stage.END or (stage is Stage.QUIET and self._ends_log(log[-1]))):
+        if log and (stage is Stage.END or (stage is Stage.QUIET and self._is_closed(len(log) - 1))):
             self._close_log()
         check_size(sum(map(len, log)), self._log_line)
         return len(lines)
 
     def _starts_row(self, line: str, row: list[str]) -> bool:
         return (len(row) >= 12 and (row[7].isdigit() or row[4].isdigit())) or bool(_ROW_START.match(line))
+
+    def _is_closed(self, index: int) -> bool:
+        """Whether this line of the log row ends with a code."""
+        line = self._log[index]
+        has_room = line.strip(self.separator) if index else line.count(self.separator) > 10
+        return bool(has_room and self._ends_log(line))
 
     def _read_irregular(self, line: str, row: list[str]) -> bool:
         """Translate a row with separators inside its texts. False for a line that is no row at all."""
@@ -79,27 +89,26 @@ class TalendLines(LineReader):
         if columns is STATS:
             row = row[:14] if not any(row[14:]) else [*row[:12], join(row[12:-1]), row[-1]]
             self.rows.stats(row)
+        elif columns is METER and row[12].isdigit() and not any(row[15:]):
+            self.rows.meter(row[:15])
         elif columns is METER and self.on_console:
             self.rows.meter([*row[:14], join(row[14:])])
         elif columns is METER:
             self.rows.meter([*row[:11], join(row[11:-3]), *row[-3:]])
+        elif columns is LOGS:
+            self.rows.log(row)
         else:
             raise BadRow(_wrong_width(row))
         return True
 
     def _close_log(self) -> None:
-        """The message runs to the last line that ends with a code; on the console, to the first."""
+        """The message runs to the last line that ends with a code."""
         log, separator = self._log, self.separator
         last = 0
         if len(log) > 1:
-            ends = [
-                index
-                for index, line in enumerate(log)
-                if self._ends_log(line) and (index or line.count(separator) > 10) and line.strip(separator)
-            ]
-            last = (ends[0] if self.on_console else ends[-1]) if ends else len(log) - 1
+            last = next(filter(self._is_closed, reversed(range(len(log)))), len(log) - 1)
         record = "\n".join(log[: last + 1])
-        row = record.split(separator, 10)
+        row = (_PADDING.sub(r"\1", record) if record.endswith(";") else record).split(separator, 10)
         message, found, code = row.pop().rpartition(separator)
         try:
             if not found:
@@ -108,15 +117,11 @@ class TalendLines(LineReader):
             self.out.accepted += 1
         except BadRow as error:
             self.out.refuse(f"line {self._log_line}", str(error), record)
-        if len(log) > last + 1 and not self.on_console:
+        if len(log) > last + 1:
             for number, line in enumerate(log[last + 1 :], self._log_line + last + 1):
-                if line.strip(f"{separator} "):
+                if not _DECORATION.match(line):
                     self.out.refuse(f"line {number}", _wrong_width(line.split(separator)), line)
         log.clear()
-
-
-def _is_header(row: list[str]) -> bool:
-    return [cell.lower() for cell in row[:2]] == ["moment", "pid"]
 
 
 def _wrong_width(row: list[str]) -> str:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from runmeter_schemas.events import Event, Level, Outcome, RunHeader
+from runmeter.levels import TALEND_PRIORITIES
+from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id
 from runmeter_sources import cells
 from runmeter_sources.cells import BadRow, Row, safe_name, safe_text, to_json
@@ -19,14 +20,6 @@ LOGS = (
 )
 _STATS_KEYS, _METER_KEYS, _LOG_KEYS = ([*map(cells.column_key, kind)] for kind in (STATS, METER, LOGS))
 
-_LEVELS: dict[int | None, Level] = {
-    1: "trace",
-    2: "debug",
-    3: "info",
-    4: "warning",
-    5: "error",
-    6: "critical",
-}
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "stopped": "stopped"}
 
 _BAND = re.compile(r"(.{0,255}?)\|([^|]*)\|([^|]*)\|\d+\|\d+\|\d+(?:#|$)")
@@ -37,7 +30,7 @@ _name = lru_cache(maxsize=4096)(safe_name)
 
 def columns_for(row: Sequence[str]) -> tuple[str, ...] | None:
     """Which kind of row this is, where no header says. A separator inside a text adds cells."""
-    if len(row) >= len(LOGS) and row[7].isdigit():
+    if len(row) >= len(LOGS) and (row[7].isdigit() or (len(row) == len(LOGS) and not row[4].isdigit())):
         return LOGS
     if len(row) == len(STATS):
         return STATS
@@ -80,7 +73,7 @@ class TalendRows:
         # A begin and its end cannot be paired, so each is a part of its own.
         seq = self.out.number(";".join(row))
         if phase != "begin" and phase != "end":
-            phase = phase.lower()
+            phase = phase.strip().lower()
         if phase == "begin" and origin:
             event = Event(seq, run.ts, "step_start", _name(origin), None, None, seq)
         elif phase == "begin":
@@ -134,11 +127,11 @@ class TalendRows:
             run.ts,
             "log",
             _name(origin),
-            _LEVELS.get(rank) or ("warning" if channel == "tWarn" else "error"),
+            TALEND_PRIORITIES.get(rank) or ("warning" if channel == "tWarn" else "error"),
             safe_text(message),
             label=_name(channel) or None,
             code=cells.integer(code, "code"),
-            data=None if rank in _LEVELS else to_json({"priority": rank}),
+            data=None if rank in TALEND_PRIORITIES else to_json({"priority": rank}),
             order=run.order,
         )
         run.events.append(event)
@@ -163,7 +156,7 @@ class TalendRows:
 
 
 def _header(columns: tuple[str, ...], zone: str | None) -> RunHeader:
-    pid, father, root, system_pid, project, job, repository_id, version, context = columns
+    pid, father, root, system_pid, project, job, repository_id, version, context = map(str.strip, columns)
     if not pid or not job:
         raise BadRow(f"{'job' if pid else 'pid'} is empty")
     if len(pid) + len(father) + len(root) > 240:
