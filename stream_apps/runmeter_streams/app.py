@@ -16,10 +16,13 @@ from runmeter.settings import Settings
 from runmeter_streams import progress
 from runmeter_streams.ingest import Ingest
 from runmeter_streams.kafka_admin import KafkaAdmin
+from runmeter_streams.watch.duty import CHECK_INTERVAL_S, Duty
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 from runmeter_warehouse.migrate import store_id
 
 log = logging.getLogger(__name__)
+
+RETRY_S = 5
 
 
 class WorkerApp(faust.App):
@@ -29,15 +32,31 @@ class WorkerApp(faust.App):
         enable_sensors = False
 
     def every(self, seconds: float, work: Callable[[], None]) -> None:
-        """Run blocking work on a timer. An outage of Kafka or ClickHouse only skips a turn."""
+        """Run blocking work with this pause between turns. A failure only costs a turn."""
 
-        async def turn() -> None:
-            try:
-                await asyncio.to_thread(work)
-            except (KafkaException, WarehouseError) as error:
-                log.warning("%s: %s", work.__qualname__, error)
+        async def turns() -> None:
+            while not self.should_stop:
+                pause = max(seconds, RETRY_S)
+                try:
+                    await asyncio.to_thread(work)
+                    pause = seconds
+                except (KafkaException, WarehouseError) as error:
+                    log.warning("%s: %s", work.__qualname__, error)
+                except Exception:  # ingestion must go on
+                    log.exception("%s failed", work.__qualname__)
+                await self.sleep(pause)
 
-        self.timer(seconds, name=work.__qualname__)(turn)
+        self.task(turns)
+
+
+class WatchService(faust.Service):
+    def __init__(self, duty: Duty, **options: Any) -> None:
+        super().__init__(**options)
+        self.duty = duty
+
+    async def on_stop(self) -> None:
+        self.duty.chosen = lambda: False
+        await asyncio.to_thread(self.duty.stand_down)
 
 
 class IngestService(faust.Service):
@@ -59,14 +78,23 @@ def consumer_group(warehouse: Warehouse) -> str:
     return warehouse.settings.get("KAFKA_GROUP_ID") or f"runmeter-{store_id(warehouse)[:8]}"
 
 
-def create_worker(settings: Settings, warehouse: Warehouse) -> WorkerApp:
-    """With no Kafka in `settings`, only the timers run. Call it inside the event loop."""
+def create_worker(
+    settings: Settings, warehouse: Warehouse, *, works: bool = True, serves: bool = False
+) -> WorkerApp:
+    """For a process that `works` on events, `serves` the gateway, or both. Call it inside the event loop."""
     app = WorkerApp(
         "runmeter", broker="confluent://unused", datadir=settings.home / "faust", web_enabled=False
     )
-    group = consumer_group(warehouse)
     kafka = KafkaAdmin(settings) if settings.kafka else None
-    if kafka:
-        app.add_dependency(IngestService(Ingest(settings, warehouse, group)))
-    app.every(progress.INTERVAL_S, progress.Progress(warehouse, kafka, group).check)
+    if serves:
+        app.every(progress.INTERVAL_S, progress.GatewayPulse(warehouse, kafka).beat)
+    if works:
+        group = consumer_group(warehouse)
+        ingest = Ingest(settings, warehouse, group) if kafka else None
+        duty = Duty(warehouse, (lambda: ingest.owns_first_partition) if ingest else None)
+        if ingest:
+            app.add_dependency(IngestService(ingest))
+        app.add_dependency(WatchService(duty))
+        app.every(progress.INTERVAL_S, progress.Progress(warehouse, kafka, group).check)
+        app.every(CHECK_INTERVAL_S, duty.check)
     return app

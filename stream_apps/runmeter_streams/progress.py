@@ -1,39 +1,103 @@
 """Record how far ingestion has got. Silence is judged by this, not by the clock."""
 
-import time
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
-import pyarrow as pa
+import msgspec
 
 from runmeter_streams.kafka_admin import KafkaAdmin, Partition
+from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
+
+Clock = Callable[[], datetime]
 
 INTERVAL_S = 10
 # After a start or an outage, clients need this long to retry what they hold.
-SETTLE_S = 60
+SETTLE = timedelta(seconds=60)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Spell(msgspec.Struct, order=True):
+    since: datetime
+    until: datetime
+
+    def extended(self, now: datetime) -> "Spell":
+        """A long pause means that checks failed or the machine slept, so a new spell begins."""
+        unbroken = now - self.until <= timedelta(seconds=3 * INTERVAL_S)
+        return Spell(self.since if unbroken else now, now)
+
+    @property
+    def settled(self) -> bool:
+        return self.until - self.since >= SETTLE
+
+
+def gateway_outages(warehouse: Warehouse) -> list[Spell]:
+    """The recent spells in which no gateway could take events, between two in which one could."""
+    outages = []
+    reached = None
+    for spell in sorted(records.read(warehouse, Spell, "gateway_spells")):
+        if reached and spell.since > reached:
+            outages.append(Spell(reached, spell.since))
+        reached = max(reached or spell.until, spell.until)
+    return outages
+
+
+class GatewayPulse:
+    """Call `beat` every INTERVAL_S in each process that takes events over HTTP."""
+
+    def __init__(self, warehouse: Warehouse, kafka: KafkaAdmin | None, clock: Clock = utc_now) -> None:
+        self.warehouse = warehouse
+        self.kafka = kafka
+        self.clock = clock
+        self.spell = Spell(clock(), clock())
+
+    def beat(self) -> None:
+        if self.kafka:
+            self.kafka.end_offsets()  # raises if Kafka is away, when this gateway can take nothing
+        spell = self.spell.extended(self.clock())
+        records.write(self.warehouse, "gateway_spells", [spell])
+        self.spell = spell
+
+
+class Goal(NamedTuple):
+    through: datetime
+    ends: dict[Partition, int]
 
 
 class Progress:
     """Call `check` every INTERVAL_S. With no `kafka`, whatever was accepted is already stored."""
 
-    def __init__(self, warehouse: Warehouse, kafka: KafkaAdmin | None, group: str) -> None:
+    def __init__(
+        self, warehouse: Warehouse, kafka: KafkaAdmin | None, group: str, clock: Clock = utc_now
+    ) -> None:
         self.warehouse = warehouse
         self.kafka = kafka
         self.group = group
-        self.healthy_since = self.last_check = time.time()
-        self.goal: tuple[datetime, dict[Partition, int]] | None = None
+        self.clock = clock
+        self.healthy = Spell(clock(), clock())
+        self.goal: Goal | None = None
 
     def check(self) -> None:
-        if time.time() - self.last_check > 3 * INTERVAL_S:  # checks failed, or the machine slept
-            self.healthy_since = time.time()
-        now = datetime.now(UTC)
+        healthy = self.healthy.extended(self.clock())
+        through = self._offered_through(healthy.until) if healthy.settled else None
         ends = self.kafka.end_offsets() if self.kafka else {}
-        if self.goal is None and time.time() - self.healthy_since >= SETTLE_S:
-            self.goal = now, ends
-        if self.goal and self._reached(self.goal[1], ends):
-            self._record(*self.goal)
+        if self.goal is None and through:
+            self.goal = Goal(through, ends)
+        if self.goal and self._reached(self.goal.ends, ends):
+            self._record(self.goal)
             self.goal = None
-        self.last_check = time.time()
+        self.healthy = healthy
+
+    def _offered_through(self, now: datetime) -> datetime | None:
+        """While every gateway is down, clients hold their events, and an idle topic says nothing."""
+        spells = records.read(self.warehouse, Spell, "gateway_spells") if self.kafka else []
+        if not spells:
+            return now
+        return max((min(spell.until, now) for spell in spells if spell.settled), default=None)
 
     def _reached(self, goal: dict[Partition, int], ends: dict[Partition, int]) -> bool:
         """A partition that has since been emptied or deleted has nothing left to wait for."""
@@ -42,9 +106,9 @@ class Progress:
             committed.get(partition, 0) >= min(end, ends.get(partition, 0)) for partition, end in goal.items()
         )
 
-    def _record(self, through: datetime, ends: dict[Partition, int]) -> None:
+    def _record(self, goal: Goal) -> None:
         rows = [
-            {"topic": topic, "partition": number, "offset": end, "through": through}
-            for (topic, number), end in (ends or {("", 0): 0}).items()
+            {"topic": topic, "partition": number, "offset": end, "through": goal.through}
+            for (topic, number), end in (goal.ends or {("", 0): 0}).items()
         ]
-        self.warehouse.insert("progress", pa.Table.from_pylist(rows))
+        records.write(self.warehouse, "progress", rows)

@@ -1,0 +1,6 @@
+-- What waits for this destination?
+SELECT destination, position, run_id, body
+FROM outbox
+WHERE destination = {destination:String} AND position > {after:UInt64}
+ORDER BY destination, position
+LIMIT {limit:UInt32}

@@ -1,0 +1,2 @@
+-- Where did the watch get to?
+SELECT * EXCEPT version FROM watch_state FINAL

@@ -1,0 +1,70 @@
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from runmeter.settings import Settings
+from runmeter_cli.output import printable
+
+if TYPE_CHECKING:
+    from runmeter_streams.watch.setup import Setup
+
+
+@click.group()
+def command() -> None:
+    """Check runmeter.toml, which holds schedules, alerts and subscriptions."""
+
+
+@command.command()
+def check() -> None:
+    """Validate the file, and show when each scheduled job is next due."""
+    from runmeter_streams.progress import utc_now
+    from runmeter_streams.watch.config import config_path
+    from runmeter_streams.watch.schedules import schedules
+
+    setup, path = _setup(), config_path(Settings.load())
+    click.echo(f"{path} is valid." if path.exists() else f"There is no {path}, so the defaults apply.")
+    for schedule in schedules(setup.config, utc_now(), utc_now()):
+        due = setup.config.time_text(schedule.next, schedule.expected)
+        click.echo(printable(f"  {schedule.expected.name} is next due at {due}"))
+    for place, destination in setup.destinations.items():
+        click.echo(printable(f"  {place}: {type(destination).__name__.lower()}"))
+
+
+@command.command()
+def test() -> None:
+    """Send a trial message to each [notify.NAME]."""
+    from runmeter_streams.watch.alerts import Alert
+    from runmeter_streams.watch.notices import FORMAT_VERSION
+
+    setup = _setup()
+    if not setup.config.notify:
+        raise click.ClickException("runmeter.toml has no [notify.NAME] that is enabled")
+    trial = Alert(FORMAT_VERSION, "A test from runmeter", "Alerts will arrive here.", f"{setup.url}/", True)
+    failed = False
+    for name in setup.config.notify:
+        destination = setup.destinations[f"notify.{name}"]
+        try:
+            destination.send([msgspec.json.encode(trial).decode()])
+            click.echo(printable(f"{destination.place}: sent"))
+        except Exception as error:
+            click.echo(printable(f"{destination.place}: {destination.explain(error)}"))
+            failed = True
+    raise SystemExit(int(failed))
+
+
+@command.command()
+@click.argument("subscription")
+def ddl(subscription: str) -> None:
+    """Print the CREATE TABLE of a subscription, for an account that may not create tables."""
+    from runmeter_streams.watch.table import Table
+
+    if not isinstance(table := _setup().destinations.get(f"subscriptions.{subscription}"), Table):
+        raise click.ClickException(f"there is no enabled [subscriptions.{subscription}] with a database")
+    click.echo(table.ddl())
+
+
+def _setup() -> "Setup":
+    from runmeter_streams.watch.setup import load_setup
+
+    return load_setup(Settings.load())

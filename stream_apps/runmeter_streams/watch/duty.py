@@ -1,0 +1,49 @@
+"""Run the watch in exactly one process."""
+
+import socket
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+
+from runmeter_schemas.identity import content_id
+from runmeter_streams.progress import utc_now
+from runmeter_streams.watch.check import Watch, stored_state
+from runmeter_streams.watch.setup import load_setup
+from runmeter_warehouse.connection import Warehouse
+
+CHECK_INTERVAL_S = 0.5
+LEASE = timedelta(seconds=60)
+
+
+class Duty:
+    """`chosen` says whether it is this worker's turn. With no Kafka to choose, a lease in the store does."""
+
+    def __init__(self, warehouse: Warehouse, chosen: Callable[[], bool] | None) -> None:
+        self.warehouse = warehouse
+        self.setup = load_setup(warehouse.settings)
+        self.chosen = chosen or self._holds_lease
+        self.keeper = content_id(socket.gethostname(), str(warehouse.settings.home), self.setup.url)
+        self.watch: Watch | None = None
+        self.lock = threading.RLock()
+
+    def check(self) -> None:
+        with self.lock:
+            if not self.chosen():
+                self.stand_down()
+                return
+            try:
+                self.watch = self.watch or Watch(self.warehouse, self.setup, utc_now, self.keeper)
+                self.watch.check()
+            except Exception:
+                self.stand_down()
+                raise
+
+    def stand_down(self) -> None:
+        with self.lock:
+            if self.watch:
+                self.watch.close()
+            self.watch = None
+
+    def _holds_lease(self) -> bool:
+        state = None if self.warehouse.embedded else stored_state(self.warehouse)
+        return state is None or state.keeper == self.keeper or utc_now() - state.saved_at > LEASE

@@ -1,0 +1,163 @@
+"""Examine runs that changed or fell due, and act on what is new about them."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from runmeter_streams.progress import Spell
+from runmeter_streams.watch import jobs
+from runmeter_streams.watch.findings import Finding
+from runmeter_streams.watch.incidents import Incidents
+from runmeter_streams.watch.judge import Judge, Verdict, open_verdict
+from runmeter_streams.watch.notices import Bodies, Notice, intervals_passed, notices_due
+from runmeter_streams.watch.outbox import Outbox
+from runmeter_streams.watch.runs import Run, fetch_meters, fetch_runs
+from runmeter_streams.watch.schedules import expected_as
+from runmeter_streams.watch.setup import Setup
+from runmeter_streams.watch.trees import Trees
+from runmeter_warehouse import records
+from runmeter_warehouse.connection import Warehouse
+
+
+class Moment(NamedTuple):
+    now: datetime
+    through: datetime  # everything received before this is stored
+    since: datetime  # when the watch first ran
+    outages: list[Spell]  # of the gateways
+
+
+class Seen(msgspec.Struct, gc=False):
+    run_id: str
+    status: str | None = None
+    findings: list[str] = []  # their keys
+    note: str | None = None
+
+
+class Wait(NamedTuple):
+    """When a running run is to be examined again, even if nothing arrives."""
+
+    examined_at: datetime
+    by_progress: datetime
+    by_clock: datetime | None
+
+
+class Examiner:
+    def __init__(self, warehouse: Warehouse, setup: Setup, incidents: Incidents, outbox: Outbox) -> None:
+        self.warehouse = warehouse
+        self.config = setup.config
+        self.url = setup.url
+        self.incidents = incidents
+        self.outbox = outbox
+        self.judge = Judge(warehouse, setup.config)
+        self.waits: dict[str, Wait] = {}
+
+    def due(self, now: datetime, through: datetime) -> list[str]:
+        return [
+            run_id
+            for run_id, wait in self.waits.items()
+            if wait.by_progress < through or (wait.by_clock and wait.by_clock <= now)
+        ]
+
+    def examine(self, run_ids: Sequence[str], moment: Moment) -> list[Seen]:
+        """Returns what to store in `watched_runs`, once the incidents are saved."""
+        verdicts, trees = self._verdicts(run_ids, moment)
+        ids = [one.run.run_id for one in verdicts]
+        before = {run_id: Seen(run_id) for run_id in ids}
+        before |= {one.run_id: one for one in records.look_up(self.warehouse, Seen, "watch_seen", ids)}
+        after = [
+            Seen(run.run_id, run.status, [found.key for found in one.findings], "; ".join(one.notes) or None)
+            for one in verdicts
+            if (run := one.run)
+        ]
+        jobs.remember(self.warehouse, verdicts)
+        self._update_incidents(verdicts, before, moment)
+        self._pass_on(verdicts, before, trees, moment.now)
+        for run_id in (*run_ids, *ids):
+            self.waits.pop(run_id, None)
+        self.waits |= {
+            one.run.run_id: self._wait(one, moment) for one in verdicts if one.run.status == "running"
+        }
+        return [one for one in after if one != before[one.run_id]]
+
+    def _verdicts(self, run_ids: Iterable[str], moment: Moment) -> tuple[list[Verdict], Trees]:
+        runs = {run.run_id: run for run in fetch_runs(self.warehouse, run_ids)}
+        trees = Trees(self.warehouse, list(runs.values()))
+        for run in list(runs.values()):
+            for above in trees.ancestors(run):
+                if any(balance.spans_jobs for balance in self.config.jobs[above.job].balances):
+                    runs[above.run_id] = above
+        meters = fetch_meters(self.warehouse, runs)
+        verdicts = [
+            open_verdict(run, self.config, trees, meters[run.run_id], self._is_history(run, moment))
+            for run in sorted(runs.values(), key=lambda run: run.ended)
+        ]
+        self.judge.judge(verdicts, trees, moment.through)
+        return verdicts, trees
+
+    def _is_history(self, run: Run, moment: Moment) -> bool:
+        """What waited in a spool through an outage is news, however long that was."""
+        ended = run.ended
+        ends = (outage.until for outage in moment.outages if outage.since <= ended <= outage.until)
+        return max(run.received_at, moment.since) - next(ends, ended) > self.config.history_after
+
+    def _update_incidents(self, verdicts: Sequence[Verdict], before: dict[str, Seen], moment: Moment) -> None:
+        for verdict in verdicts:
+            reported = set(before[verdict.run.run_id].findings)
+            for found in verdict.findings:
+                if found.key in reported:
+                    self.incidents.restate(found)
+                elif _outage_may_explain(found, verdict.run, moment.outages):
+                    self.incidents.report_unconfirmed(found)
+                else:
+                    self.incidents.report(found)
+            if outdated := reported - {found.key for found in verdict.findings}:
+                self.incidents.withdraw(verdict.run.run_id, outdated, quietly=bool(verdict.findings))
+        if not self.incidents.open:
+            return
+        troubled = {one.attempt.job for one in verdicts if one.findings}
+        successes = [one.attempt for one in verdicts if one.run.status == "success"]
+        for success in (*successes, *jobs.latest_successes(self.warehouse, troubled)):
+            self.incidents.note_success(success)
+        for verdict in verdicts:
+            for expected in expected_as(verdict.attempt.job):
+                self.incidents.note_start(expected, verdict.attempt.began)
+
+    def _pass_on(
+        self, verdicts: Sequence[Verdict], before: dict[str, Seen], trees: Trees, now: datetime
+    ) -> None:
+        subscriptions = self.config.subscriptions
+        notices: list[Notice] = []
+        for verdict in verdicts:
+            run_id = verdict.run.run_id
+            examined_at = self.waits[run_id].examined_at if run_id in self.waits else None
+            notices += notices_due(subscriptions, verdict, before[run_id].status, examined_at, now)
+        bodies = Bodies(self.warehouse, subscriptions, notices, trees, self.url)
+        self.outbox.put(
+            [
+                (f"subscriptions.{one.subscription}", one.verdict.run.run_id, bodies.body(one, now))
+                for one in notices
+            ]
+        )
+
+    def _wait(self, verdict: Verdict, moment: Moment) -> Wait:
+        run, limit = verdict.run, verdict.rules.time_limit
+        deadlines = [run.silent_after]
+        if limit and run.began + limit >= moment.through:
+            deadlines.append(run.began + limit)
+        intervals = [
+            run.received_at + one.every * (intervals_passed(run, one.every, moment.now) + 1)
+            for one in self.config.subscriptions.values()
+            if one.every and one.wants(run.job) and not verdict.historical
+        ]
+        return Wait(moment.now, min(deadlines), min(intervals, default=None))
+
+
+def _outage_may_explain(found: Finding, run: Run, outages: Sequence[Spell]) -> bool:
+    """A job that ended while no gateway was up keeps its last events until its host next sends any."""
+    if found.kind != "lost" or not run.heartbeat_s:
+        return False
+    unheard_since = run.silent_after - timedelta(seconds=3 * run.heartbeat_s + 30)
+    next_beat = unheard_since + timedelta(seconds=run.heartbeat_s)
+    return any(outage.since <= next_beat and unheard_since < outage.until for outage in outages)

@@ -1,0 +1,223 @@
+"""One incident per cause: findings open, join and close incidents."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from runmeter_schemas.identity import content_id
+from runmeter_streams.watch.findings import FAMILIES, Attempt, Finding, one_line
+from runmeter_streams.watch.runs import Job
+from runmeter_warehouse import records
+from runmeter_warehouse.connection import Warehouse
+
+Resolution = Literal["recovered", "withdrawn", "merged"]
+
+LAG = "lag"  # the key of the one incident about ingestion
+KEPT_PER_JOB = 20
+
+
+class Incident(msgspec.Struct, eq=False):
+    id: str
+    key: str
+    kind: str
+    opened_at: datetime
+    last_at: datetime
+    project: str | None = None
+    job: str | None = None
+    context: str | None = None
+    run_id: str | None = None
+    summary: str = ""
+    occurrences: int = 0
+    announced: bool = False
+    resolved_at: datetime | None = None
+    resolution: Resolution | None = None
+    findings: list[Finding] = []  # the causes, which share its key, and what they explain
+
+    @property
+    def causes(self) -> list[Finding]:
+        return [one for one in self.findings if one.key == self.key]
+
+
+class _Id(msgspec.Struct):
+    id: str
+
+
+class Incidents:
+    """The open incidents. Set `now` before changing them, and `save` afterwards."""
+
+    def __init__(self, warehouse: Warehouse, now: datetime) -> None:
+        self.warehouse = warehouse
+        self.now = now
+        self.changed: set[Incident] = set()
+        self.open: dict[str, Incident] = {}  # by key
+        self.index: dict[Job | str, set[Incident]] = defaultdict(set)  # by job, and by name of a run
+        for row in records.read(warehouse, dict[str, Any], "watch_incidents"):
+            incident = msgspec.convert(row | {"findings": msgspec.json.decode(row["findings"])}, Incident)
+            self.open[incident.key] = incident
+
+    def refresh(self) -> None:
+        """Forget what has been dismissed or erased. Call it before a batch of findings."""
+        saved = (one.id for one in self.open.values() if one not in self.changed)
+        kept = {row.id for row in records.look_up(self.warehouse, _Id, "watch_still_open", saved)}
+        self.open = {key: one for key, one in self.open.items() if one.id in kept or one in self.changed}
+        self.index.clear()
+        for incident in self.open.values():
+            for one in incident.findings:
+                self._index(incident, one.attempt)
+
+    def report(self, new: Finding) -> None:
+        attempt, family = new.attempt, FAMILIES.get(new.kind)
+        kin = [
+            (incident, one)
+            for incident, one in self._near(*attempt.names, *attempt.above)
+            if family and FAMILIES.get(one.kind) == family and incident.key != LAG
+        ]
+        homes = {incident for incident, one in kin if one.attempt.is_below(attempt)}
+        homes = homes or {self._incident(new.key, new.kind)}
+        for home in homes:
+            self._add(home, new)
+        for incident, one in kin:
+            restated = one.attempt.run_id == attempt.run_id and one.kind == new.kind
+            if (
+                incident not in homes
+                and not incident.resolution
+                and (restated or attempt.is_below(one.attempt))
+            ):
+                self._take_over(homes, incident, one, keep=not restated)
+
+    def report_unconfirmed(self, new: Finding) -> None:
+        """Silence that an outage of runmeter may explain belongs to the incident about that outage."""
+        self._add(self._incident(LAG, LAG), new)
+
+    def restate(self, new: Finding) -> None:
+        """Bring a finding that was reported before up to date, if its incident is still open."""
+        for incident, one in self._near(*new.attempt.names):
+            if (one.key, one.attempt.run_id) == (new.key, new.attempt.run_id) and one != new:
+                self._add(incident, new)
+
+    def withdraw(self, run_id: str, keys: set[str], quietly: bool) -> None:
+        """Later events show that these findings no longer describe the run."""
+        for incident, one in self._near(run_id):
+            if one.attempt.run_id == run_id and one.key in keys:
+                self._remove(incident, [one], "merged" if quietly else "withdrawn")
+                if incident.key != LAG and one.key == incident.key and not incident.causes:
+                    unexplained = incident.findings
+                    self._remove(incident, unexplained, "merged")
+                    for other in unexplained:
+                        self.report(other)
+
+    def note_success(self, success: Attempt) -> None:
+        for incident, one in self._near(success.job, success.replay_of or ""):
+            same_job = success.job == one.attempt.job or success.replay_of in one.attempt.names
+            if same_job and one.kind in success.clears and success.redoes(one.attempt):
+                below = [other for other in incident.findings if other.attempt.is_below(one.attempt)]
+                self._remove(incident, [one, *below], "recovered")
+
+    def note_start(self, expected: Job, began: datetime) -> None:
+        for incident, one in self._near(expected):
+            if one.kind == "missed" and one.attempt.job == expected and began >= one.attempt.began:
+                self._remove(incident, [one], "withdrawn" if began <= one.attempt.ended else "recovered")
+
+    def set_condition(self, kind: str, key: str, summary: str | None) -> None:
+        """For trouble with runmeter itself, which lasts for as long as there is a `summary`."""
+        causes = self.open[key].causes if key in self.open else []
+        if summary is None:
+            if causes:
+                self._remove(self.open[key], causes, "recovered")
+        elif not causes:
+            self._add(
+                self._incident(key, kind), Finding(kind, key, summary, Attempt(Job(), self.now, self.now))
+            )
+        elif causes[0].summary != summary:
+            causes[0].summary = summary
+            self._describe(self.open[key])
+
+    def save(self) -> None:
+        rows = [
+            msgspec.structs.asdict(one) | {"findings": msgspec.json.encode(one.findings).decode()}
+            for one in self.changed
+        ]
+        records.write(self.warehouse, "incident_records", rows)
+        self.changed.clear()
+
+    def _near(self, *terms: Job | str) -> Iterator[tuple[Incident, Finding]]:
+        for incident in {incident for term in terms for incident in self.index.get(term, ())}:
+            yield from ((incident, one) for one in incident.findings if not incident.resolution)
+
+    def _index(self, incident: Incident, attempt: Attempt) -> None:
+        self.index[attempt.job].add(incident)
+        for name in attempt.names | attempt.above:
+            self.index[name].add(incident)
+
+    def _incident(self, key: str, kind: str) -> Incident:
+        if key not in self.open:
+            unique = content_id(key, self.now.isoformat(), str(len(self.changed)))[:10]
+            self.open[key] = Incident(unique, key, kind, self.now, self.now)
+        return self.open[key]
+
+    def _add(self, incident: Incident, new: Finding) -> None:
+        def identity(one: Finding) -> object:
+            return one.key, one.attempt.run_id or one.attempt.began
+
+        others = [one for one in incident.findings if identity(one) != identity(new)]
+        incident.occurrences += new.key == incident.key and len(others) == len(incident.findings)
+        findings = sorted([*others, new], key=lambda one: one.attempt.ended)
+        of_job = [one for one in findings if one.attempt.job == new.attempt.job]
+        if len(of_job) > KEPT_PER_JOB:
+            findings.remove(of_job[0])
+        incident.findings = findings
+        # A run that arrives late may link those below it to those above.
+        for one in findings:
+            if new.attempt.is_below(one.attempt):
+                new.attempt.above |= one.attempt.above
+        for one in findings:
+            if one.attempt.is_below(new.attempt):
+                one.attempt.above |= new.attempt.above
+        self._index(incident, new.attempt)
+        self._describe(incident)
+
+    def _take_over(self, homes: set[Incident], incident: Incident, one: Finding, keep: bool) -> None:
+        """`one` turns out to follow from the cause of `homes`, and so does whatever followed from it."""
+        above = [other for other in incident.findings if one.attempt.is_below(other.attempt)]
+        moved = [one, *above] if keep else above
+        for home in homes:
+            for other in moved:
+                self._add(home, other)
+        if one.key == incident.key:
+            self._remove(incident, [one] if len(incident.causes) > 1 else incident.findings, "merged")
+            for home in homes if incident.resolution else ():
+                home.announced |= incident.announced
+
+    def _remove(self, incident: Incident, findings: Iterable[Finding], resolution: Resolution) -> None:
+        gone = set(map(id, findings))
+        incident.findings = [one for one in incident.findings if id(one) not in gone]
+        self._describe(incident)
+        if not incident.findings and not incident.resolution:
+            incident.resolved_at, incident.resolution = self.now, resolution
+            del self.open[incident.key]
+
+    def _describe(self, incident: Incident) -> None:
+        self.changed.add(incident)
+        if causes := incident.causes:
+            attempt = causes[-1].attempt
+            incident.project, incident.job, incident.context = attempt.job
+            incident.run_id, incident.last_at, incident.summary = (
+                attempt.run_id,
+                attempt.ended,
+                causes[-1].summary,
+            )
+            if above := _job_names(one for one in incident.findings if attempt.is_below(one.attempt)):
+                incident.summary += f" (also affects {above})"
+        elif incident.key == LAG and incident.findings:
+            incident.occurrences = 1
+            incident.summary = (
+                f"runmeter was down, and has not heard what became of {_job_names(incident.findings)}: "
+                "run `runmeter flush` on their hosts"
+            )
+
+
+def _job_names(findings: Iterable[Finding]) -> str:
+    return one_line(", ".join(sorted({one.attempt.job.name or "an unnamed job" for one in findings})), 200)

@@ -1,0 +1,104 @@
+"""The watch inside `up` and `worker`, on real Kafka, seen through the commands."""
+
+import json
+import signal
+import subprocess
+import sys
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tests.support.server import RUNMETER, environment, eventually
+from tests.watch.rig import run
+
+AGENT = Path(__file__).parents[2] / "examples" / "faust_agent.py"
+
+
+def configured(home, text):
+    home.mkdir(exist_ok=True)
+    (home / "runmeter.toml").write_text(text)
+    return home
+
+
+def test_status_through_a_failure_a_dismissal_and_a_stop(launch, tmp_path, hook):
+    home = configured(tmp_path / "home", '[notify.team]\nurl = "json://${RUNMETER_HOOK}/alerts"')
+    server = launch(home=home, HOOK=hook.address)
+    assert server.cli("status").stdout.startswith("Nothing needs attention.")
+
+    code = "import runmeter\nwith runmeter.run('load', project='billing'): raise OSError('disk \\x1b[2Jfull')"
+    server.python(code, check=False)
+    server.expect("SELECT job FROM incidents", [("load",)])
+    status = server.cli("status", check=False)
+    assert status.returncode == 1
+    assert "billing/load" in status.stdout
+    assert "OSError: disk \\x1b[2Jfull" in status.stdout
+    assert "Last event stored at" in status.stdout
+    [incident] = json.loads(server.cli("status", "--format", "json", check=False).stdout)
+    [alert] = eventually(lambda: hook.taken)
+    assert f"{server.url}/runs/{incident['run_id']}" in alert["message"]
+
+    assert "no open incident has the id 'nope'" in server.cli("dismiss", "nope", check=False).stderr
+    assert server.request("/api/v1/dismiss", {"ids": [incident["id"]]}, "read")[0] == 403
+    server.cli("dismiss", incident["id"])
+    assert server.cli("status", "--format", "json").stdout == "[]\n"
+
+    assert server.stop() == 0
+    assert "WARNING" not in server.output
+    stopped = server.cli("status", "--format", "json", check=False)
+    assert (stopped.returncode, [one["kind"] for one in json.loads(stopped.stdout)]) == (1, ["lag"])
+
+
+def test_a_bad_file_stops_up_at_the_start(tmp_path):
+    configured(tmp_path, '[[jobs]]\nname = "load"\ngrace = 10')
+    done = subprocess.run(
+        [*RUNMETER, "up", "--port", "0"],
+        env=environment(HOME=tmp_path),
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "jobs['load'].grace must be a duration" in done.stderr
+
+
+def test_one_worker_of_a_group_watches_another_takes_over_and_a_faust_agent_follows(
+    launch, kafka, clickhouse, unique, tmp_path
+):
+    shared = {"KAFKA": kafka, "CLICKHOUSE": clickhouse, "KAFKA_SESSION_TIMEOUT_MS": 6000}
+    config = f'[subscriptions.log]\nfile = "runs.jsonl"\nat = "end"\njobs = "{unique}"'
+    workers = [
+        launch("worker", home=configured(tmp_path / name, config), wait=False, **shared) for name in "ab"
+    ]
+    server = launch("serve", **shared)
+
+    def delivered(worker):
+        path = worker.home / "runs.jsonl"
+        return [json.loads(line)["run_id"] for line in path.read_text().splitlines()] if path.exists() else []
+
+    def fail_a_run():
+        run_id = uuid.uuid4().hex
+        server.send(run(unique, datetime.now(UTC), "failure", message="disk full", id=run_id))
+        return eventually(lambda: [worker for worker in workers if run_id in delivered(worker)])
+
+    output = tmp_path / "agent.log"
+    with output.open("wb") as log:
+        agent = subprocess.Popen(
+            [sys.executable, AGENT, "worker"],
+            env=environment(KAFKA=kafka),
+            cwd=tmp_path,
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        for worker in workers:
+            worker.wait_until_ready()
+        fail_a_run()
+        [keeper] = fail_a_run()
+        keeper.stop(signal.SIGKILL)
+        assert fail_a_run() == [worker for worker in workers if worker is not keeper]
+        server.expect(f"SELECT occurrences FROM incidents WHERE job = '{unique}'", [(3,)])
+        eventually(lambda: f"{unique} ended in failure (3 in a row): disk full" in output.read_text())
+    finally:
+        agent.kill()
+        agent.wait()
+    eventually(lambda: server.rows("SELECT 1 FROM gateway_spells"))
