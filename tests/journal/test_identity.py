@@ -1,6 +1,7 @@
 """Which calls a replay skips, which it runs, and which make it stop."""
 
 import asyncio
+import functools
 import itertools
 import sqlite3
 import threading
@@ -203,6 +204,9 @@ class Loader:
     def __init__(self, table):
         self.table, self.connection = table, sqlite3.connect(":memory:")
 
+    def name(self):
+        return self.table
+
     @runmeter.task
     def load(self):
         Loader.loaded += (self.table,)
@@ -255,6 +259,12 @@ def test_a_task_that_altered_its_argument_is_not_skipped_unasked(host, capsys):
     assert "it altered its arguments (rows)" in capsys.readouterr().err
     assert runmeter.replay(run, job, rerun=["*"]).exit_code == 0
     assert seen == [[1], [], [1]]
+
+
+@pytest.mark.parametrize("bind", [lambda text: functools.partial(len, text), lambda text: Loader(text).name])
+def test_what_a_function_is_bound_to_counts_as_an_argument(host, bind):
+    run, job = host.fail_here(lambda: runmeter.task(bind(str(host.is_broken)))())
+    assert runmeter.replay(run, job).exit_code == 1
 
 
 def test_ignored_arguments_may_differ(host, ran):

@@ -64,6 +64,10 @@ class _Task:
             parameters += inspect.signature(function).parameters.values()
         self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
         self.defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+        if inspect.ismethod(function):
+            self.defaults["self"] = function.__self__
+        elif isinstance(function, functools.partial):
+            self.defaults["*bound"] = function.args
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         values = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
