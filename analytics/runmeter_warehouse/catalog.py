@@ -64,9 +64,13 @@ def parse(name: str, texts: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     """Parameters as a URL gives them, as values of their types. An array repeats its parameter."""
     values: dict[str, Any] = dict.fromkeys(texts)
     for parameter, kind in parameter_types(name).items():
-        items = [_value(parameter, kind, text) for text in texts.get(parameter, ())]
-        values[parameter] = items if kind.startswith("Array") else next(reversed(items), None)
+        values[parameter] = parse_one(parameter, kind, texts.get(parameter, ()))
     return complete(name, values)
+
+
+def parse_one(parameter: str, kind: str, texts: Sequence[str]) -> Any:
+    items = [_value(parameter, kind, text) for text in texts]
+    return items if kind.startswith("Array") else next(reversed(items), None)
 
 
 def substitute(name: str, spell: Callable[[str, str], str]) -> str:

@@ -15,9 +15,9 @@ from runmeter_warehouse import catalog
 from runmeter_warehouse.connection import Row
 from runmeter_warehouse.sandbox import MAX_QUERY_BYTES, run_sql
 from runmeter_web import lineage, listing, tree
+from runmeter_web.explain import Explanation, explain
 from runmeter_web.reader import Reader
-
-SHOWN_IN_A_TREE = 100
+from runmeter_web.sessions import sign_in_path
 
 
 class Json(JSONResponse):
@@ -40,14 +40,12 @@ def queries(request: Request, reader: Reader) -> list[Row]:
 
 
 def query(request: Request, reader: Reader) -> list[Row]:
-    name = request.path_params["name"]
-    if name not in catalog.readable_queries():
-        raise HTTPException(404, f"there is no query named {name!r}: /api/v1/queries lists them")
-    return reader.ask(name, **_parameters(request, name))
+    name = named_in_path(request)
+    return reader.ask(name, **parameters_in(request, name))
 
 
 def runs(request: Request, reader: Reader) -> list[Row]:
-    found = listing.newest_runs(reader, **_parameters(request, "run_list"))
+    found = listing.newest_runs(reader, **parameters_in(request, "run_list"))
     listing.add_details(reader, found)
     return listing.with_lineage(reader, found)
 
@@ -63,11 +61,27 @@ def run_tree(request: Request, reader: Reader) -> list[Row]:
         {name: attempt[name] for name in ("run_id", "status", "started_at")}
         for attempt in lineage.attempts_of(reader, root)
     ]
-    most = None if "all" in request.query_params else SHOWN_IN_A_TREE
-    return tree.flatten(tree.grow(reader, [root], most).trees[0])
+    most = None if "all" in request.query_params else tree.SHOWN
+    return tree.flatten(reader, tree.grow(reader, [root], most).trees[0])
 
 
-def _parameters(request: Request, name: str) -> dict[str, Any]:
+def explanation(request: Request, reader: Reader) -> Explanation:
+    return explain(reader, listing.one_run(reader, request.query_params.get("run", "")))
+
+
+def sign_in_link(request: Request, reader: Reader) -> Row:
+    """Signed with the token that asked, so that retiring it ends the session too."""
+    tokens, given = request.app.state.tokens, request.headers["authorization"].split()[-1]
+    return {"path": sign_in_path(given if tokens.allows(given, "read") else tokens.of("read")[0])}
+
+
+def named_in_path(request: Request) -> str:
+    if (name := request.path_params["name"]) not in catalog.readable_queries():
+        raise HTTPException(404, f"there is no query named {name!r}: /api/v1/queries lists them")
+    return str(name)
+
+
+def parameters_in(request: Request, name: str) -> dict[str, Any]:
     return catalog.parse(name, {key: request.query_params.getlist(key) for key in request.query_params})
 
 
@@ -86,4 +100,6 @@ ROUTES = [
     _route("runs", runs),
     _route("run", run),
     _route("tree", run_tree),
+    _route("explain", explanation),
+    _route("sign-in-link", sign_in_link),
 ]

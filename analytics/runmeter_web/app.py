@@ -9,25 +9,25 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from runmeter_streams.tokens import Tokens
-from runmeter_warehouse.catalog import ParameterError
-from runmeter_warehouse.connection import Warehouse, WarehouseError
-from runmeter_warehouse.sandbox import QueryError
-from runmeter_web import api
+from runmeter_warehouse.connection import Warehouse
+from runmeter_web import api, assets, pages
+from runmeter_web.problems import EXPECTED, describe
+from runmeter_web.sessions import Sessions
 
 
 def create_app(warehouse: Warehouse, tokens: Tokens, other_routes: Sequence[BaseRoute]) -> Starlette:
     app = Starlette(
-        routes=[*other_routes, *api.ROUTES],
-        exception_handlers=dict.fromkeys(
-            (HTTPException, ParameterError, QueryError, WarehouseError), _explain
-        ),
+        routes=[*other_routes, *api.ROUTES, *pages.ROUTES, *assets.ROUTES],
+        exception_handlers=dict.fromkeys(EXPECTED, _explain),
     )
     app.state.warehouse = warehouse
     app.state.tokens = tokens
+    app.state.sessions = Sessions(tokens)
     return app
 
 
 def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return api.Json({"error": error.detail}, error.status_code, error.headers)
-    return api.Json({"error": str(error)}, 503 if isinstance(error, WarehouseError) else 400)
+    status, message = describe(error)
+    if not request.url.path.startswith("/api/") and "text/html" in request.headers.get("accept", ""):
+        return pages.problem(request, error)
+    return api.Json({"error": message}, status, error.headers if isinstance(error, HTTPException) else None)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from starlette.exceptions import HTTPException
+
 from runmeter_schemas.events import Outcome
 from runmeter_warehouse.catalog import ParameterError
 from runmeter_warehouse.connection import Row
@@ -48,6 +50,8 @@ def with_lineage(reader: Reader, runs: Sequence[Row]) -> list[Row]:
 
 def one_run(reader: Reader, text: str) -> Row:
     """The run that `text` names, in detail."""
-    run = {"run_id": reader.find_run(text)}
-    add_details(reader, [run])
-    return run
+    runs = reader.about("runs_by_id", [run_id := reader.find_run(text)])
+    add_details(reader, runs)
+    if not runs:
+        raise HTTPException(404, f"run {run_id} has not been wholly stored yet")
+    return runs[0]

@@ -14,16 +14,12 @@ MAX_LIST_BYTES = 100_000
 
 
 class Rows(list[Row]):
-    """An answer that can show its SQL."""
+    """An answer that remembers its question, so that a panel can show its SQL or export it."""
 
     def __init__(self, rows: Iterable[Row], name: str, parameters: Mapping[str, Any]) -> None:
         super().__init__(rows)
         self.name = name
         self.parameters = parameters
-
-    @property
-    def sql(self) -> str:
-        return catalog.inline(self.name, self.parameters)
 
 
 class Reader:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
+from runmeter_schemas.display import levels_from
 from runmeter_warehouse.connection import Row
 from runmeter_web import lineage
 from runmeter_web.reader import Reader, Rows
 
 BAD = ("failure", "lost")
+SHOWN = 100
 _URGENCY = {"failure": 0, "lost": 1, "running": 2, "stopped": 3}
 
 
@@ -109,7 +111,22 @@ def grow(reader: Reader, roots: Sequence[Row], most: int | None = None) -> Fores
     return Forest([runs[run["run_id"]] for run in roots], steps, meters)
 
 
-def flatten(tree: Node) -> list[Row]:
+def reason_for(reader: Reader, failed: Node) -> str:
+    """Its own message or, where that says nothing, the last error that it logged."""
+    own = failed.row.get("message") or ""
+    if not re.fullmatch(r"(exit code -?\d+)?", own):
+        return own
+    for step in dict.fromkeys([failed.step, None]):
+        if lines := reader.ask(
+            "run_logs_tail", run_id=failed.run_id, step=step, levels=levels_from("error"), limit=1
+        ):
+            return str(lines[0]["message"])
+    return own or (
+        "It stopped reporting before it ended." if failed.status == "lost" else "No message was recorded."
+    )
+
+
+def flatten(reader: Reader, tree: Node) -> list[Row]:
     """One object for each run and step, in the order of the tree."""
     cause = tree.root_cause()[-1:]
     return [
@@ -124,7 +141,7 @@ def flatten(tree: Node) -> list[Row]:
             **node.row,
             "meters": node.meters,
             "left_out": node.left_out,
-            "root_cause": node in cause,
+            "root_cause": reason_for(reader, node) if node in cause else None,
         }
         for depth, node in tree.walk()
     ]

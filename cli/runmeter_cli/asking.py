@@ -1,17 +1,20 @@
 """What the commands that ask questions share."""
 
-import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from runmeter import api
 from runmeter.settings import Settings
+from runmeter_cli.output import print_rows
+from runmeter_schemas.display import LEVELS, span_of
 
 Row = dict[str, Any]
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+TABLE_ROWS = 50
+EXPORT_ROWS = 1000
 
 
 def get(path: str, /, **query: Any) -> Any:
@@ -28,6 +31,17 @@ def find_run(text: str) -> Row:
     return dict(get("run", run=text))
 
 
+def print_newest(
+    path: str, filters: Row, output_format: str, as_line: Callable[[Row], Row], empty: str
+) -> None:
+    """Print a list, and say so if `--limit` cut it short."""
+    limit = filters["limit"] or (TABLE_ROWS if output_format == "table" else EXPORT_ROWS)
+    rows = get(path, **filters | {"limit": limit})
+    print_rows([as_line(row) for row in rows] if output_format == "table" else rows, output_format, empty)
+    if len(rows) == limit:
+        click.echo(f"These are the newest {limit:,}. For more, raise --limit.", err=True)
+
+
 class Moment(click.ParamType):
     """A local time, or a span back from now. Converts to ISO 8601."""
 
@@ -35,8 +49,8 @@ class Moment(click.ParamType):
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         try:
-            if span := re.fullmatch(r"(\d+) ?([mhdw])", value.lower()):
-                return (datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})).isoformat()
+            if span := span_of(value):
+                return (datetime.now(UTC) - span).isoformat()
             return datetime.fromisoformat(value).astimezone().isoformat()
         except (ValueError, OverflowError):
             self.fail(f"{value!r} is not like 12h, 7d, 2027-01-04 or 2027-01-04T02:00", param, ctx)
@@ -46,4 +60,11 @@ since_option = click.option("--since", type=Moment(), help="Such as 12h, 7d or 2
 until_option = click.option("--until", type=Moment(), help="Like --since.")
 job_option = click.option("--job", metavar="NAME")
 project_option = click.option("--project", metavar="NAME")
-limit_option = click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True)
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    help=f"By default {TABLE_ROWS} for a table, and {EXPORT_ROWS:,} otherwise.",
+)
+level_option = click.option(
+    "--level", type=click.Choice(LEVELS, case_sensitive=False), help="This level or worse."
+)

@@ -14,9 +14,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from runmeter.settings import PREFIX, Scope, Settings
+from runmeter_cli.browser import open_if_at_a_desktop
 from runmeter_cli.local_kafka import KafkaUnavailable, local_kafka
+from runmeter_cli.process import sign_in_advice
 from runmeter_streams.tokens import Tokens
 from runmeter_warehouse.connection import Warehouse
+from runmeter_web.sessions import sign_in_path
 
 JOBS = ("load_invoices", "nightly_close", "sync_customers")
 WAIT_S = 60
@@ -47,7 +50,7 @@ class Demo(ExitStack):
     def __init__(self, own: Settings) -> None:
         super().__init__()
         self.own = own
-        self.settings = Settings({"HOME": str(own.home / "demo")})
+        self.settings = Settings({"HOME": str(own.home / "demo"), "BANNER": "Demo, on generated data"})
 
     def __enter__(self) -> Self:
         home = self.settings.home
@@ -66,7 +69,9 @@ class Demo(ExitStack):
         return self
 
     def run(self, url: str, warehouse: Warehouse) -> None:
-        click.echo("\nRunning the example jobs on generated data...")
+        click.echo(
+            "\nRunning the example jobs on generated data, and loading five weeks of generated history..."
+        )
         sending = self._environment(URL=url, TOKEN=self.tokens.of("send")[0], **self.settings.values)
         jobs = [
             subprocess.Popen(
@@ -75,17 +80,19 @@ class Demo(ExitStack):
                 cwd=self.settings.home,
                 stderr=subprocess.DEVNULL,  # one of them fails on purpose
             )
-            for job in JOBS
+            for job in (*JOBS, "history")
         ]
         for job in jobs:
             job.wait()
         self._command(sending, "flush")
         runs = self._wait_for_runs(warehouse)
         reading = self._environment(URL=url, TOKEN=self.tokens.of("read")[0], HOME=str(self.settings.home))
-        for arguments in [("runs",), *(("show", run_id[:8]) for run_id in runs)]:
+        for arguments in [("runs", "--source", "python"), *(("show", run_id[:8]) for run_id in runs)]:
             click.secho(f"\n$ runmeter {' '.join(arguments)}", bold=True)
             self._command(reading, *arguments)
-        click.echo("\nThe demo is ready. Ctrl-C stops it and deletes its data.")
+        click.echo(f"\nDashboard: {sign_in_advice(url, self.tokens)}")
+        click.echo("The demo is ready. Ctrl-C stops it and deletes its data.")
+        open_if_at_a_desktop(url + sign_in_path(self.tokens.of("read")[0]))
 
     def _wait_for_runs(self, warehouse: Warehouse) -> list[str]:
         deadline = time.monotonic() + WAIT_S

@@ -1,6 +1,5 @@
 """Print rows for people or for programs."""
 
-import csv
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from runmeter_schemas.text import spreadsheet_safe
+from runmeter_schemas.display import write_csv
 
 format_option = click.option(
     "--format",
@@ -34,8 +33,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], output_format: str, empty: str
     elif not rows:
         click.echo(empty, err=True)
     elif output_format == "csv":
-        lines = [list(rows[0]), *(row.values() for row in rows)]
-        csv.writer(sys.stdout).writerows(map(spreadsheet_safe, line) for line in lines)
+        write_csv(rows, sys.stdout)
     else:
         _print_table(rows)
 

@@ -1,16 +1,20 @@
 """Runs, meters and log lines in words, the same in the terminal and on the pages."""
 
+import csv
 import re
-from collections.abc import Mapping
-from typing import Any, get_args
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TextIO, get_args
 
 import msgspec
 
 from runmeter_schemas.events import Level
+from runmeter_schemas.text import duration_text, spreadsheet_safe
 
 LEVELS: tuple[str, ...] = get_args(Level)
 MARKS = {"success": "✓", "failure": "✗", "stopped": "■", "running": "▶", "lost": "?", "reused": "↺"}
 
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _RANDOM_ID = re.compile(r"[0-9a-f]{16,}|[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f-]{21}")
 
 
@@ -50,6 +54,30 @@ def share_text(meter: Mapping[str, Any]) -> str:
 def meter_text(meter: Mapping[str, Any]) -> str:
     notes = ", ".join(filter(None, [share_text(meter), meter["band"]]))
     return f"{meter['label']} {meter['count']:,}" + (f" ({notes})" if notes else "")
+
+
+def signed_duration(milliseconds: float | None) -> str:
+    if not milliseconds:
+        return ""
+    return ("+" if milliseconds > 0 else "-") + duration_text(abs(milliseconds))
+
+
+def span_of(text: str) -> timedelta | None:
+    """Such as 90m, 12h, 7d or 2w, up to a century."""
+    match = re.fullmatch(r"(\d{1,7}) ?([mhdw])", text.lower())
+    return min(timedelta(**{_UNITS[match[2]]: int(match[1])}), timedelta(days=36_500)) if match else None
+
+
+def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
+    """No cell, and no heading, is one that a spreadsheet would run as a formula."""
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.writer(file)
+    writer.writerow(map(spreadsheet_safe, columns))
+    writer.writerows([spreadsheet_safe(_flat(row.get(name))) for name in columns] for row in rows)
+
+
+def _flat(value: object) -> object:
+    return msgspec.json.encode(value).decode() if isinstance(value, dict | list | tuple) else value
 
 
 def levels_from(least: str | None) -> list[str]:

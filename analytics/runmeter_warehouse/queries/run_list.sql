@@ -1,8 +1,16 @@
 -- Which runs match these filters, newest first?
 -- With `depth`, only about that many of the newest candidates are looked at: ask again without it if too few match.
+-- `before` and `before_id` take a run's `began_at` and id, to go on from it.
 WITH
     coalesce({since:Nullable(DateTime64(6))}, toDateTime64('1900-01-01', 6, 'UTC')) AS wanted_since,
-    coalesce({until:Nullable(DateTime64(6))}, toDateTime64('2250-01-01', 6, 'UTC')) AS wanted_until,
+    coalesce({before:Nullable(DateTime64(6))}, {until:Nullable(DateTime64(6))}, toDateTime64('2250-01-01', 6, 'UTC')) AS wanted_until,
+    {parent:Nullable(String)} AS wanted_parent,
+    parent_aliases AS
+    (
+        SELECT alias FROM run_folds WHERE run_id = wanted_parent
+        UNION ALL
+        SELECT alias FROM step_folds WHERE run_id = wanted_parent
+    ),
     {job:Nullable(String)} AS wanted_job,
     {project:Nullable(String)} AS wanted_project,
     {context:Nullable(String)} AS wanted_context,
@@ -38,5 +46,6 @@ WHERE key IN (
     AND (wanted_context IS NULL OR context = wanted_context)
     AND (wanted_source IS NULL OR source = wanted_source)
     AND (empty(wanted_statuses) OR has(wanted_statuses, status))
+    AND (wanted_parent IS NULL OR coalesce(parent_id = wanted_parent, parent_alias IN parent_aliases))
 ORDER BY began_at DESC, run_id DESC
 LIMIT coalesce({limit:Nullable(UInt32)}, 50)

@@ -1,6 +1,6 @@
 import time
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 import click
 import msgspec
@@ -9,7 +9,6 @@ from runmeter_cli import asking
 from runmeter_cli.asking import Row
 from runmeter_cli.output import format_option, local_time, print_rows, printable
 from runmeter_schemas.display import levels_from, traceback_of
-from runmeter_schemas.events import Level
 
 PAGE = 50_000
 POLL_S = 1
@@ -21,9 +20,7 @@ COLOURS = {"warning": "yellow", "error": "red", "critical": "red"}
 
 @click.command()
 @click.argument("run")
-@click.option(
-    "--level", type=click.Choice(get_args(Level), case_sensitive=False), help="This level or worse."
-)
+@asking.level_option
 @click.option("--step", metavar="PATH", help="This step and those within it.")
 @click.option("--tail", type=click.IntRange(1, 1_000_000), metavar="N", help="Only the last N lines.")
 @click.option(

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from runmeter_cli import asking
-from runmeter_cli.output import format_option, local_time, one_line, print_rows
+from runmeter_cli.output import format_option, local_time, one_line
 from runmeter_schemas.display import outcome, short_id
 from runmeter_schemas.text import duration_text
 
@@ -20,10 +20,7 @@ from runmeter_schemas.text import duration_text
 @format_option
 def command(output_format: str, **filters: Any) -> None:
     """List runs, newest first."""
-    runs = asking.get("runs", **filters)
-    print_rows([_line(run) for run in runs] if output_format == "table" else runs, output_format, "No runs.")
-    if len(runs) == filters["limit"]:
-        click.echo(f"These are the newest {len(runs):,}. For more, raise --limit.", err=True)
+    asking.print_newest("runs", filters, output_format, _line, "No runs.")
 
 
 def _line(run: asking.Row) -> asking.Row:

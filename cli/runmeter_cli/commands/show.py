@@ -76,10 +76,8 @@ def _branches(nodes: list[Row]) -> list[str]:
 def _root_cause(nodes: list[Row]) -> Iterator[str]:
     cause = next((node for node in nodes if node["root_cause"]), None)
     if cause:
-        errors = asking.ask("run_logs_tail", run_id=cause["run_id"], levels=["error", "critical"], limit=1)
-        message = cause["message"] or (errors and errors[0]["message"]) or "no message was recorded"
         yield ""
-        yield click.style("Root cause: ", bold=True) + printable(f"{cause['name']}: {message}")
+        yield click.style("Root cause: ", bold=True) + printable(f"{cause['name']}: {cause['root_cause']}")
         yield printable(f"Its log: runmeter logs {short_id(cause['run_id'])}")
     elif nodes[0]["message"]:
         yield f"\n{printable(nodes[0]['message'])}"

@@ -1,0 +1,17 @@
+"""Which run changed this record?"""
+
+from starlette.requests import Request
+
+from runmeter_web.pages.frame import Context, filters
+from runmeter_web.reader import Reader
+
+PAGE = 50
+
+
+def show(request: Request, reader: Reader) -> Context:
+    chosen = filters(request, "change_search", "object", "field", "value", "since", "until", "offset")
+    searching = chosen["object"] or chosen["field"] or chosen["value"]
+    return {
+        "changes": reader.ask("change_search", **chosen, limit=PAGE) if searching else None,
+        "objects": reader.ask("changed_objects"),
+    }

@@ -1,0 +1,65 @@
+"""The SQL console, dead letters, and any table as CSV."""
+
+import io
+from collections.abc import Sequence
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runmeter_schemas.display import json_object, write_csv
+from runmeter_warehouse import catalog
+from runmeter_warehouse.connection import Row
+from runmeter_warehouse.sandbox import LIMITS, QueryError, run_sql
+from runmeter_web.api import named_in_path, parameters_in
+from runmeter_web.pages.frame import Context, filters
+from runmeter_web.reader import Reader
+from runmeter_web.rendering import HEADERS
+from runmeter_web.sessions import from_elsewhere
+
+SHOWN_ROWS = 500
+DEAD_LETTERS = 50
+VIEWS = ("runs", "steps", "meters", "logs", "changes", "dead_letters")
+
+
+def show(request: Request, reader: Reader) -> Context:
+    sql = request.query_params.get("q", "")
+    if "name" in request.path_params:
+        name = named_in_path(request)
+        sql = catalog.inline(name, parameters_in(request, name))
+    examples = {
+        name: catalog.question_of(name) for name in catalog.readable_queries() if name.startswith("example_")
+    }
+    context: Context = {"sql": sql, "examples": examples, "views": VIEWS, "answer": None, "error": None}
+    # A link from another site fills the console in, and the reader decides whether to run it.
+    if sql.strip() and not from_elsewhere(request):
+        try:
+            context["answer"] = run_sql(reader.warehouse, sql, limit=SHOWN_ROWS + 1)
+        except QueryError as error:
+            context |= {"error": str(error), "status_code": 400}
+    return context | {"most": SHOWN_ROWS}
+
+
+def dead_letters(request: Request, reader: Reader) -> Context:
+    offset = filters(request, "recent_dead_letters", "offset")
+    return {"letters": reader.ask("recent_dead_letters", **offset, limit=DEAD_LETTERS)}
+
+
+def export(request: Request, reader: Reader) -> Response:
+    """All of a panel's rows, or of a query's. Past the limit it fails, rather than leave some out."""
+    if from_elsewhere(request):
+        raise HTTPException(403, "an export must be started from the dashboard")
+    rows: Sequence[Row]
+    if "name" in request.path_params:
+        parameters = parameters_in(request, name := named_in_path(request))
+        if parameters.get("limit", 0) is None:
+            parameters["limit"] = LIMITS["max_result_rows"] + 1
+        rows = reader.ask(name, **parameters)
+    else:
+        name, rows = "query", run_sql(reader.warehouse, request.query_params.get("q", "")).data
+    if name == "run_records":
+        rows = [json_object(row["record"]) for row in rows]
+    write_csv(rows, text := io.StringIO())
+    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    # Without the byte order mark, Excel does not read the file as UTF-8.
+    return Response(text.getvalue().encode("utf-8-sig"), 200, headers, "text/csv")

@@ -1,0 +1,20 @@
+"""Search every run's log, and group failures by cause."""
+
+from starlette.requests import Request
+
+from runmeter_web.pages.frame import Context, filters, levels, words
+from runmeter_web.reader import Reader
+
+PAGE = 100
+
+
+def show(request: Request, reader: Reader) -> Context:
+    chosen = filters(request, "log_search", "since", "until", "project", "job")
+    chosen["words"] = words(request.query_params.get("q", ""))
+    only_lines = {"levels": levels(request), **filters(request, "log_search", "before")}
+    searching = any([chosen["words"], chosen["job"], *only_lines.values()])
+    return {
+        "lines": reader.ask("log_search", **chosen, **only_lines, limit=PAGE) if searching else None,
+        "causes": reader.ask("failure_causes", **chosen),
+        "choices": reader.ask("run_filters")[0],
+    }

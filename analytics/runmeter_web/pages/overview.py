@@ -1,0 +1,61 @@
+"""The morning's questions: what needs attention, what ran in the night, and whether the data is fresh."""
+
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+from starlette.requests import Request
+
+from runmeter_warehouse.catalog import named_queries
+from runmeter_web.drawing import Scale
+from runmeter_web.listing import STATUSES
+from runmeter_web.pages.frame import Context, window_end
+from runmeter_web.reader import Reader
+
+DAY = timedelta(days=1)
+TREND = 21 * DAY
+# The browser adds these up by its own days, and every zone is a whole number of them from UTC.
+QUARTER_HOUR_S = 900
+
+
+def show(request: Request, reader: Reader) -> Context:
+    now = datetime.now(UTC)
+    until = window_end(request, reader, DAY)
+    since = until - DAY
+    bars = reader.ask("timeline", since=since, until=until)
+    lanes = defaultdict(list)
+    for bar in bars:
+        lanes[bar["project"], bar["job"]].append(bar)
+    night = reader.ask("outcomes", since=since, until=until, interval_s=int(DAY.total_seconds()))
+    return {
+        **_watched(reader, since),
+        "refused": reader.ask("dead_letter_count", since=now - DAY)[0]["refused"],
+        "since": since,
+        "until": until,
+        "is_current": until >= now,
+        "later": until + DAY if until + DAY < now else None,
+        "bars": bars,
+        "lanes": list(lanes.values()),
+        "scale": Scale(bars[0]["starts"], max(bar["ends"] for bar in bars)) if bars else None,
+        "totals": {status: sum(row[status] for row in night) for status in STATUSES},
+        **outcomes_by_day(reader, until - TREND, until),
+    }
+
+
+def outcomes_by_day(reader: Reader, since: datetime, until: datetime, **job: str | None) -> Context:
+    rows = reader.ask("outcomes", since=since, until=until, interval_s=QUARTER_HOUR_S, **job)
+    series = {status: [(row["time"], row[status]) for row in rows if row[status]] for status in STATUSES}
+    return {
+        "outcomes": rows,
+        "outcomes_chart": {"kind": "outcomes", "since": since, "until": until, "series": series},
+    }
+
+
+def _watched(reader: Reader, since: datetime) -> Context:
+    if "open_incidents" in named_queries():
+        return {"incidents": reader.ask("open_incidents"), "freshness": reader.ask("freshness")}
+    failed = reader.ask("run_list", since=since, status=["failure", "lost"])
+    for run in failed:
+        run.update(kind="failed", summary=run["message"], occurrences=1, opened_at=run["began_at"])
+    latest = reader.ask("latest_run")
+    latest[:] = [{"last_stored_at": None, "through": None, "jobs_learning": 0}]
+    return {"incidents": failed, "freshness": latest}

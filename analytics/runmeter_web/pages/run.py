@@ -1,0 +1,87 @@
+"""One run."""
+
+from collections import Counter
+from datetime import timedelta
+
+from starlette.requests import Request
+
+from runmeter_schemas.display import LEVELS, json_object
+from runmeter_warehouse.connection import Row
+from runmeter_web import lineage, listing, tree
+from runmeter_web.drawing import Scale
+from runmeter_web.explain import explain
+from runmeter_web.pages.frame import Context, filters, levels
+from runmeter_web.reader import Reader
+from runmeter_web.tree import Node
+
+LINES = 200
+LINES_BEFORE_A_FAILURE = 8
+MOST_COLUMNS = 30
+
+
+def show(request: Request, reader: Reader) -> Context:
+    run = listing.one_run(reader, request.path_params["run"])
+    run_id = run["run_id"]
+    forest = tree.grow(reader, [run], tree.SHOWN)
+    nodes = list(forest.trees[0].walk())
+    times = [time for _, node in nodes for time in (node.start, node.end) if time]
+    if run["ended_at"] is None:
+        times.append(run["last_seen_at"])
+    return {
+        "run": run,
+        "ancestors": lineage.ancestors_of(reader, [run])[run_id][::-1],
+        "attempts": lineage.attempts_of(reader, run),
+        "cause": _root_cause(reader, forest.trees[0]),
+        "forest": forest,
+        "nodes": nodes,
+        "scale": Scale(min(times), max(times)),
+        "meters": [meter for _, node in nodes for meter in node.meters],
+        "child_jobs": {node.run_id: node.name for _, node in nodes[1:] if node.kind == "run"},
+        "summaries": [_table(row) for row in reader.ask("run_summaries", run_id=run_id)],
+        "journal": reader.ask("run_journal", run_id=run_id),
+        **_logs(request, reader, run_id),
+    }
+
+
+def explanation(request: Request, reader: Reader) -> Context:
+    run = listing.one_run(reader, request.path_params["run"])
+    return {"run": run, "explanation": explain(reader, run)}
+
+
+def _root_cause(reader: Reader, root: Node) -> Context | None:
+    if not (path := root.root_cause()):
+        return None
+    culprit = path[-1]
+    # Some tools give times to the second, and log the error just after the end.
+    until = culprit.end + timedelta(seconds=1) if culprit.end else None
+    lines = reader.ask("run_logs_tail", run_id=culprit.run_id, until=until, limit=LINES_BEFORE_A_FAILURE)
+    return {"path": path, "message": tree.reason_for(reader, culprit), "lines": lines}
+
+
+def _logs(request: Request, reader: Reader, run_id: str) -> Context:
+    chosen = {"run_id": run_id, "levels": levels(request), **filters(request, "run_logs", "step")}
+    counts = reader.ask("run_log_counts", run_id=run_id)
+    by_level: Counter[str] = Counter()
+    for row in counts:
+        by_level[row["level"]] += row["lines"]
+    after = filters(request, "run_logs", "after")["after"]
+    before = filters(request, "run_logs_tail", "before")["before"]
+    if after:
+        lines = reader.ask("run_logs", **chosen, after=after, limit=LINES + 1)
+    else:
+        lines = reader.ask("run_logs_tail", **chosen, before=before, limit=LINES + 1)
+    more = len(lines) > LINES
+    return {
+        "lines": lines[:LINES] if after else lines[:LINES][::-1],
+        "log_query": lines,
+        "has_earlier": len(after) > 1 if after else more,
+        "has_later": more if after else bool(before),
+        "level_counts": {level: by_level[level] for level in LEVELS if by_level[level]},
+        "log_steps": list(dict.fromkeys(row["step"] for row in counts if row["step"]))[:500],
+    }
+
+
+def _table(summary: Row) -> Context:
+    records = [json_object(record) for record in summary["sample"]]
+    columns = list(dict.fromkeys(name for record in records for name in record))[:MOST_COLUMNS]
+    return {**summary, "columns": columns, "rows": records}

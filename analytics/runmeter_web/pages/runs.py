@@ -1,0 +1,23 @@
+"""The list of runs."""
+
+from starlette.requests import Request
+
+from runmeter_web import listing
+from runmeter_web.pages.frame import Context, filters
+from runmeter_web.reader import Reader
+
+FILTERS = ("since", "until", "project", "job", "context", "source", "status", "parent")
+
+
+def show(request: Request, reader: Reader) -> Context:
+    chosen = filters(request, "run_list", *FILTERS, "before", "before_id")
+    runs = listing.newest_runs(reader, **chosen, limit=listing.PAGE + 1)
+    has_more = len(runs) > listing.PAGE
+    del runs[listing.PAGE :]
+    listing.add_details(reader, runs)
+    return {
+        "runs": runs,
+        "has_more": has_more,
+        "choices": reader.ask("run_filters")[0],
+        "statuses": listing.STATUSES,
+    }
