@@ -1,56 +1,100 @@
-"""Messages as columns."""
+"""Messages as two frames: a row for each message's header and emitter, and a row for each event."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, chain
+from typing import NamedTuple
 
 import msgspec
+import polars as pl
 import pyarrow as pa
 import pyruhvro
 
 from runmeter_schemas.codec import AVRO_SCHEMA_PATH
-from runmeter_schemas.events import Message, RunHeader
+from runmeter_schemas.events import Event, Long, RunHeader
 
 # pyruhvro ignores bytes after a record. So a mark is appended to each body and read as one more field:
 # if anything else is read there, the body was too long or too short.
 _END_MARK, _END_VALUE = b"\xb6\xc9\xd3\xa5\x09", 1_247_441_499
-_STOPPER, _STOPPER_NUMBER = b"\x00" + _END_MARK, str(_END_VALUE)  # names no union branch
+_STOPPER = b"\x00" + _END_MARK  # an empty run id, then a union branch that does not exist
 _schema = json.loads(AVRO_SCHEMA_PATH.read_text())
-_MARKED_SCHEMA = json.dumps(
-    {**_schema, "fields": [*_schema["fields"], {"name": "end", "type": "long"}]}, separators=(",", ":")
-)
-
-SCHEMA = pyruhvro.deserialize_array([], json.dumps(_schema)).schema
-_HEADER, _EVENTS = SCHEMA.field("run").type, SCHEMA.field("events").type
+_schema["fields"].append({"name": "end", "type": "long"})
+_MARKED_SCHEMA = json.dumps(_schema, separators=(",", ":"))
+_TYPES = pyruhvro.deserialize_array([], _MARKED_SCHEMA).schema
 pa.array([])  # the first call imports pandas, which should not hold up the first batch
 
 
-def from_messages(messages: Sequence[Message]) -> pa.RecordBatch:
-    astuple = msgspec.structs.astuple
-    distinct: dict[RunHeader, int] = {}
-    header_numbers = [distinct.setdefault(message.run, len(distinct)) for message in messages]
-    headers = pa.array(list(map(astuple, distinct)), _HEADER).take(pa.array(header_numbers, pa.int32()))
-    event_lists = [message.events for message in messages]
-    events = pa.array(list(map(astuple, chain.from_iterable(event_lists))), _EVENTS.value_type)
-    offsets = pa.array(list(accumulate(map(len, event_lists), initial=0)), pa.int32())
-    emitters = pa.array([message.emitter for message in messages], pa.int64())
-    return pa.record_batch([headers, pa.ListArray.from_arrays(offsets, events, _EVENTS), emitters], SCHEMA)
+class Columns(NamedTuple):
+    headers: pl.DataFrame
+    events: pl.DataFrame  # `message_no` is a row number in `headers`
 
 
-def from_avro(bodies: Sequence[bytes]) -> tuple[pa.RecordBatch, dict[int, str]]:
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    run: msgspec.Raw
+    events: list[Event]
+    emitter: Long = 0
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+
+
+class JsonColumns:
+    """Collects JSON messages. Most repeat an earlier header, so each distinct one is decoded once."""
+
+    def __init__(self) -> None:
+        self.number_of: dict[bytes, int] = {}
+        self.headers: list[RunHeader] = []
+        self.events: list[Event] = []
+        self.messages: list[int] = []  # three numbers for each: its header, its emitter, how many events
+
+    def add(self, payload: bytes) -> None:
+        """Raises, with nothing added, unless the whole message has the right types."""
+        message = _decode_envelope(payload)
+        header = bytes(message.run)
+        if (number := self.number_of.get(header)) is None:
+            self.headers.append(msgspec.json.decode(header, type=RunHeader))
+            number = self.number_of[header] = len(self.number_of)
+        self.events += message.events
+        self.messages += number, message.emitter, len(message.events)
+
+    def columns(self) -> Columns:
+        numbers = pl.Series(self.messages, dtype=pl.Int64)
+        header_numbers, emitters, sizes = (numbers.gather_every(3, offset) for offset in range(3))
+        headers = _frame(self.headers, _TYPES.field("run").type)[header_numbers]
+        events = _frame(self.events, _TYPES.field("events").type.value_type)
+        return _columns(headers, emitters, sizes, events)
+
+
+def from_avro(bodies: Sequence[bytes]) -> tuple[Columns, dict[int, str]]:
     """The good bodies in order, and what is wrong with the one at each other position."""
-    good = dict(enumerate([body + _END_MARK for body in bodies]))
+    batch, problems = _decode_good([body + _END_MARK for body in bodies])
+    headers, events = (pl.Series(rows).struct.unnest() for rows in (batch["run"], batch["events"].flatten()))
+    return _columns(
+        headers, pl.Series(batch["emitter"]), pl.Series(batch["events"].value_lengths()), events
+    ), problems
+
+
+def _columns(headers: pl.DataFrame, emitters: pl.Series, sizes: pl.Series, events: pl.DataFrame) -> Columns:
+    row_numbers = pl.int_range(events.height, dtype=pl.Int64, eager=True)
+    message_no = sizes.cast(pl.Int64).cum_sum().search_sorted(row_numbers, "right")
+    return Columns(headers.with_columns(emitter=emitters), events.with_columns(message_no=message_no))
+
+
+def _frame(structs: Sequence[msgspec.Struct], row_type: pa.DataType) -> pl.DataFrame:
+    return pl.Series(pa.array(list(map(msgspec.structs.astuple, structs)), row_type)).struct.unnest()
+
+
+def _decode_good(bodies: list[bytes]) -> tuple[pa.RecordBatch, dict[int, str]]:
+    """The decoder fails a whole list without saying where. Look for bad bodies cheaply, then thoroughly."""
+    positions = list(range(len(bodies)))
     problems: dict[int, str] = {}
-    # The decoder fails a whole list without saying where. Look for the bad ones cheaply, then thoroughly.
     for check in (_parse_only, _decode):
         try:
-            return _decode(list(good.values())), problems
+            return _decode(bodies), problems
         except ValueError:
-            positions = list(good)
-            for index, problem in _bisect(list(good.values()), check):
-                problems[positions[index]] = problem
-                del good[positions[index]]
-    return _decode(list(good.values())), problems
+            for index, problem in reversed(list(_bisect(bodies, check))):
+                problems[positions.pop(index)] = problem
+                del bodies[index]
+    return _decode(bodies), problems
 
 
 def _decode(bodies: list[bytes]) -> pa.RecordBatch:
@@ -58,7 +102,7 @@ def _decode(bodies: list[bytes]) -> pa.RecordBatch:
     batch.validate(full=True)  # pyruhvro does not check UTF-8
     if batch["end"].unique().to_pylist() not in ([], [_END_VALUE]):
         raise ValueError("its length does not match its content")
-    return batch.drop_columns("end")
+    return batch
 
 
 def _parse_only(bodies: list[bytes]) -> None:
@@ -66,7 +110,7 @@ def _parse_only(bodies: list[bytes]) -> None:
     try:
         pyruhvro.deserialize_array([*bodies, _STOPPER], _MARKED_SCHEMA)
     except ValueError as error:
-        if _STOPPER_NUMBER not in str(error):
+        if str(_END_VALUE) not in str(error):
             raise
 
 

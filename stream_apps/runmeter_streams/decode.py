@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 import polars as pl
-import pyarrow as pa
 from polars import col
 
 from runmeter_schemas.codec import encode
@@ -23,9 +22,7 @@ _ENUMS = {"kind": pl.Enum(get_args(Kind)), "level": pl.Enum(get_args(Level))}
 @dataclass
 class Batch:
     inputs: Inputs
-    headers: (
-        pl.DataFrame
-    )  # a row a message: `message_no`, `input`, `received_at`, `run_id`, `emitter`, the header
+    headers: pl.DataFrame  # a row a message: `message_no`, `input`, `received_at`, `emitter` and the header
     events: pl.DataFrame  # a row an event: `message_no` and its fields
     refusals: list[tuple[int, Refusal]]  # each with the index of its input
     rewritten: set[int]  # inputs that were not messages as they stood
@@ -61,17 +58,23 @@ def decode(inputs: Inputs) -> Batch:
         index = parsed.avro_inputs[position]
         parsed.refusals.append((index, inputs.refusal(index, f"malformed Avro: {problem}")))
     avro_inputs = [index for position, index in enumerate(parsed.avro_inputs) if position not in problems]
-    table = pa.Table.from_batches([columns.from_messages(parsed.messages), avro], columns.SCHEMA)
 
-    input_of = pl.Series("input", parsed.message_inputs + avro_inputs, pl.UInt32)
+    json = parsed.json.columns()
+    input_of = pl.Series("input", parsed.json_inputs + avro_inputs, pl.UInt32)
     received_at = pl.Series("received_at", inputs.received_at, pl.Int64).gather(input_of)
-    messages = pl.DataFrame(table.combine_chunks()).with_row_index("message_no")
-    headers = messages.drop("events").unnest("run").rename({"id": "run_id"}).hstack([input_of, received_at])
-    events = messages.select("message_no", "events").explode("events", empty_as_null=False).unnest("events")
-    batch = Batch(inputs, headers, events.cast(_ENUMS), parsed.refusals, parsed.rewritten)  # type: ignore[arg-type]
+    headers = _stack(json.headers, avro.headers).rename({"id": "run_id"}).hstack([input_of, received_at])
+    headers = headers.with_row_index("message_no")
+    events = _stack(json.events, avro.events.with_columns(col("message_no") + json.headers.height))
+    events = events.with_columns(col(name).cast(enum) for name, enum in _ENUMS.items())
+    batch = Batch(inputs, headers, events, parsed.refusals, parsed.rewritten)
     _refuse_broken_events(batch)
     batch.refuse(headers.filter(HEADER_RULES.broken).with_columns(HEADER_RULES.reason))
     return batch
+
+
+def _stack(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    """With no copy where a batch is all of one format."""
+    return pl.concat([frame for frame in (first, second) if frame.height] or [first], rechunk=True)
 
 
 def _refuse_broken_events(batch: Batch) -> None:

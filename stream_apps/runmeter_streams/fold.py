@@ -19,42 +19,52 @@ _EMITTER = ["run_id", "emitter"]
 _GOLDEN_RATIO = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 _IDENTITY = col("emitter").reinterpret(signed=False) * _GOLDEN_RATIO + col("seq").reinterpret(signed=False)
 _ORDER = pl.coalesce("order", "seq").alias("order")
-_ENDING = {
-    "order": -(2**63),
-    "ts": 0,
-    "status": "",
-    "duration_us": -1,
-    "message": "",
-}  # fields, and their blanks
+# The fields of each tuple, with what stands in where there is no value.
+_ENDING = {"order": -(2**63), "ts": 0, "status": "", "duration_us": -1, "message": ""}
 _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
     """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
-    senders = batch.headers.select("message_no", *_EMITTER, "received_at")
-    events = batch.events.join(senders, on="message_no", maintain_order="left").lazy()
+    # Numbering each run's emitters lets all that follows group and sort by one integer.
+    headers = batch.headers.filter(col("message_no").is_in(batch.events["message_no"].unique().implode()))
+    senders = headers.group_by(_EMITTER).agg("message_no", col(HEADER_FIELDS).max()).sort(_EMITTER)
+    senders = senders.with_row_index("sender")
+    origins = senders.select("sender", "emitter", "message_no").explode("message_no")
+    origins = origins.join(headers.select("message_no", "received_at"), on="message_no")
+    # In the table's own order, which spares ClickHouse a sort by text.
+    events = batch.events.join(origins, on="message_no").sort("kind", "sender", "seq")
+
+    names = senders.lazy().select("sender", "run_id", "emitter")
     plans = {
-        "events": events.select(*_EMITTER, *EVENT_FIELDS, col("received_at").cast(_TIME)).cast({"ts": _TIME}),
-        "step_folds": _steps(events),
-        "meter_folds": _meters(events),
-        "run_folds": _runs(events, batch.headers.lazy()),
+        "step_folds": _steps(events.lazy()).join(names, on="sender"),
+        "meter_folds": _meters(events.lazy()).join(names, on="sender"),
+        "run_folds": _runs(events.lazy()).join(senders.lazy().drop("message_no"), on="sender"),
     }
-    frames = pl.collect_all(plans.values(), engine="in-memory")
-    return {table: frame.to_arrow() for table, frame in zip(plans, frames, strict=True)}
+    folds = pl.collect_all([plan.drop("sender") for plan in plans.values()], engine="in-memory")
+    stored = events.select(
+        "emitter", *EVENT_FIELDS, "received_at", run_id=senders["run_id"][events["sender"]]
+    )
+    frames = {
+        "events": stored.cast({"ts": _TIME, "received_at": _TIME}),
+        **dict(zip(plans, folds, strict=True)),
+    }
+    return {table: _without_empty_columns(frame).to_arrow() for table, frame in frames.items()}
 
 
-def _runs(events: pl.LazyFrame, headers: pl.LazyFrame) -> pl.LazyFrame:
-    # A message with no events says nothing, wherever it falls.
-    described = headers.join(events.select("message_no"), on="message_no", how="semi")
-    described = described.group_by(_EMITTER).agg(col(*HEADER_FIELDS).max())
-    starts = _of_kind(events, "run_start").group_by(_EMITTER)
+def _without_empty_columns(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.drop(column.name for column in frame if column.null_count() == frame.height > 0)
+
+
+def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
+    starts = _of_kind(events, "run_start").group_by("sender")
     starts_seen = starts.agg(started_at=col("ts").min().cast(_TIME), parameters=col("data").max())
-    codes = _of_kind(events, "run_end").group_by(_EMITTER).agg(col("code").max())
+    codes = _of_kind(events, "run_end").group_by("sender").agg(col("code").max())
     is_log = col("kind") == "log"
     is_error = is_log & (col("level") >= "error")
     counted = (
         events.with_columns(identity=_IDENTITY)
-        .group_by(_EMITTER)
+        .group_by("sender")
         .agg(
             first_seen_at=col("ts").min().cast(_TIME),
             last_seen_at=col("ts").max().cast(_TIME),
@@ -67,15 +77,15 @@ def _runs(events: pl.LazyFrame, headers: pl.LazyFrame) -> pl.LazyFrame:
             dropped=col("dropped").max().fill_null(0),
         )
     )
-    for facts in (described, starts_seen, codes):
-        counted = counted.join(facts, on=_EMITTER, how="left")
+    for facts in (starts_seen, codes):
+        counted = counted.join(facts, on="sender", how="left")
     errors = events.filter(is_error).with_columns(col("message").str.head(1000))
-    counted = _with_extreme(counted, errors, _EMITTER, "first_error", _FIRST_ERROR, "first")
-    return _with_ending(counted, _of_kind(events, "run_end"), _EMITTER)
+    counted = _with_extreme(counted, errors, ["sender"], "first_error", _FIRST_ERROR, "first")
+    return _with_ending(counted, _of_kind(events, "run_end"), ["sender"])
 
 
 def _steps(events: pl.LazyFrame) -> pl.LazyFrame:
-    key = [*_EMITTER, "step", "part"]
+    key = ["sender", "step", "part"]
     executions = _of_kind(events, "step_start", "step_end").group_by(key)
     started_at = pl.when(col("kind") == "step_start").then("ts").min().cast(_TIME)
     seen = executions.agg(col("alias").max(), started_at=started_at)
@@ -88,7 +98,7 @@ def _meters(events: pl.LazyFrame) -> pl.LazyFrame:
         _of_kind(events, "meter")
         .with_columns(_ORDER)
         .sort(latest)
-        .group_by(*_EMITTER, "step", "label", "part")
+        .group_by("sender", "step", "label", "part")
         .agg(col(latest).last(), col("reference", "reference_count", "bands").max())
         .with_columns(latest=pl.struct(latest))
         .drop(latest)

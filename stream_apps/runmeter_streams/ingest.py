@@ -141,8 +141,8 @@ class Ingest:
 
 
 def _size(payloads: list[bytes]) -> int:
-    """With a little for each, so that a flood of empty messages fills a batch too."""
-    return sum(map(len, payloads)) + 50 * len(payloads)
+    """Avro holds about three times the events of JSON in a byte, and even an empty message takes memory."""
+    return sum([50 + len(payload) * (1 if payload[:1] == b"{" else 3) for payload in payloads])
 
 
 @cache

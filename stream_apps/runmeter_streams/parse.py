@@ -13,12 +13,12 @@ from runmeter_schemas.events import Event, Long, Message, Refusal, RunHeader
 from runmeter_schemas.flat import read_flat
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_sources.raw import TRANSLATORS
+from runmeter_streams.columns import JsonColumns
 from runmeter_streams.inputs import NATIVE, REFUSED, Inputs
 
 log = logging.getLogger(__name__)
 
 _BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
-_decode_message = msgspec.json.Decoder(Message).decode
 
 
 class _UncheckedEvents(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,10 +29,10 @@ class _UncheckedEvents(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass
 class Parsed:
-    """Each `*_inputs` list gives the index of the input that its neighbour's items came from."""
+    """Each `*_inputs` list gives the index of the input that each message came from."""
 
-    messages: list[Message] = field(default_factory=list)
-    message_inputs: list[int] = field(default_factory=list)
+    json: JsonColumns = field(default_factory=JsonColumns)
+    json_inputs: list[int] = field(default_factory=list)
     avro_bodies: list[bytes] = field(default_factory=list)
     avro_inputs: list[int] = field(default_factory=list)
     refusals: list[tuple[int, Refusal]] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Parsed:
 
 def parse(inputs: Inputs) -> Parsed:
     parsed = Parsed()
-    prefix = avro_prefix()
+    prefix, add_json = avro_prefix(), parsed.json.add
     for index, (payload, source) in enumerate(zip(inputs.payloads, inputs.sources, strict=True)):
         if source == NATIVE and len(payload) <= MAX_MESSAGE_BYTES:
             if payload.startswith(prefix):
@@ -49,51 +49,57 @@ def parse(inputs: Inputs) -> Parsed:
                 parsed.avro_inputs.append(index)
                 continue
             try:
-                parsed.messages.append(_decode_message(payload))
-                parsed.message_inputs.append(index)
+                add_json(payload)
+                parsed.json_inputs.append(index)
                 continue
             except _BAD_JSON:
                 pass
         parsed.rewritten.add(index)
-        for item in _parse_carefully(inputs, index):
-            if isinstance(item, Refusal):
-                parsed.refusals.append((index, item))
-            else:
-                parsed.messages.append(item)
-                parsed.message_inputs.append(index)
+        _parse_carefully(inputs, index, parsed)
     return parsed
 
 
-def _parse_carefully(inputs: Inputs, index: int) -> Iterator[Message | Refusal]:
-    payload, source = inputs.payloads[index], inputs.sources[index]
+def _parse_carefully(inputs: Inputs, index: int, parsed: Parsed) -> None:
     try:
-        if source == REFUSED:
-            yield msgspec.msgpack.decode(payload, type=Refusal)
-        elif source in TRANSLATORS:
-            yield from _type_checked(TRANSLATORS[source](payload, inputs.arrival(index)))
-        elif source != NATIVE:
-            yield inputs.refusal(index, f"unknown source {source!r}; known: {', '.join(TRANSLATORS)}")
-        elif len(payload) > MAX_MESSAGE_BYTES:
-            size = f"{len(payload):,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}"
-            yield inputs.refusal(index, f"the message is too large: {size}")
-        elif payload.startswith(AVRO_MARKER):
-            yield inputs.refusal(index, f"unknown Avro schema, with fingerprint {payload[2:10].hex()}")
-        elif payload.startswith(REGISTRY_MARKER):
-            advice = (
-                "RUNMETER_SCHEMA_REGISTRY is unset, or has no such schema, or this is no runmeter message"
-            )
-            yield inputs.refusal(
-                index, f"cannot read registry schema {int.from_bytes(payload[1:5])}: {advice}"
-            )
-        else:
-            yield from _read_json(payload, inputs.arrival(index))
+        for item in _read(inputs, index):
+            if isinstance(item, Refusal):
+                parsed.refusals.append((index, item))
+                continue
+            # Through JSON again, which checks the types: a value that fits no column would fail the batch.
+            for payload in encode_within_limit(item):
+                parsed.json.add(payload)
+                parsed.json_inputs.append(index)
+        return
     except msgspec.ValidationError as error:
-        yield inputs.refusal(index, str(error))
+        reason = str(error)
     except _BAD_JSON as error:
-        yield inputs.refusal(index, f"neither valid JSON nor Avro: {error}")
+        reason = f"neither valid JSON nor Avro: {error}"
     except Exception as error:  # a fault in one reader must not stall a partition or lose its input
         log.exception("could not read %s", inputs.arrival(index).origin)
-        yield inputs.refusal(index, f"runmeter failed to read this: {error!r}")
+        reason = f"runmeter failed to read this: {error!r}"
+    parsed.refusals.append((index, inputs.refusal(index, reason)))
+
+
+def _read(inputs: Inputs, index: int) -> Iterable[Message | Refusal]:
+    payload, source = inputs.payloads[index], inputs.sources[index]
+    if source == REFUSED:
+        return [msgspec.msgpack.decode(payload, type=Refusal)]
+    if source in TRANSLATORS:
+        return TRANSLATORS[source](payload, inputs.arrival(index))
+    if source != NATIVE:
+        reason = f"unknown source {source!r}; known: {', '.join(TRANSLATORS)}"
+    elif len(payload) > MAX_MESSAGE_BYTES:
+        reason = f"the message is too large: {len(payload):,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}"
+    elif payload.startswith(AVRO_MARKER):
+        reason = f"unknown Avro schema, with fingerprint {payload[2:10].hex()}"
+    elif payload.startswith(REGISTRY_MARKER):
+        reason = (
+            f"cannot read registry schema {int.from_bytes(payload[1:5])}: "
+            "RUNMETER_SCHEMA_REGISTRY is unset, or has no such schema, or this is no runmeter message"
+        )
+    else:
+        return _read_json(payload, inputs.arrival(index))
+    return [inputs.refusal(index, reason)]
 
 
 def _read_json(payload: bytes, arrival: Arrival) -> Iterator[Message | Refusal]:
@@ -110,12 +116,3 @@ def _read_json(payload: bytes, arrival: Arrival) -> Iterator[Message | Refusal]:
             alone = msgspec.json.encode(msgspec.structs.replace(message, events=[text]))
             yield Refusal(f"{arrival.origin}, event {number}", str(error), alone)
     yield Message(message.run, events, message.emitter)
-
-
-def _type_checked(items: Iterable[Message | Refusal]) -> Iterator[Message | Refusal]:
-    """A translator's values come from outside, and one that fits no column would fail a whole batch."""
-    for item in items:
-        if isinstance(item, Refusal):
-            yield item
-        else:
-            yield from map(_decode_message, encode_within_limit(item))

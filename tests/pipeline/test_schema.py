@@ -75,9 +75,13 @@ def test_the_fast_codecs_agree_with_apache_avro(value):
     message = msgspec.convert(value, Message)
 
     assert encode(message, "avro") == b"\xc3\x01" + SCHEMA.fingerprint("CRC-64-AVRO") + written.getvalue()
-    batch, problems = columns.from_avro([written.getvalue()])
-    assert (batch.to_pylist(), problems) == ([value], {})
-    assert columns.from_messages([msgspec.json.decode(encode(message), type=Message)]).to_pylist() == [value]
+    from_avro, problems = columns.from_avro([written.getvalue()])
+    from_json = columns.JsonColumns()
+    from_json.add(encode(message))
+    assert not problems
+    for headers, events in (from_avro, from_json.columns()):
+        assert headers.to_dicts() == [value["run"] | {"emitter": value["emitter"]}]
+        assert events.to_dicts() == [event | {"message_no": 0} for event in value["events"]]
 
 
 def test_a_large_message_is_split_with_every_event_kept_in_order():
