@@ -19,8 +19,8 @@ from runmeter_warehouse.tables import data_tables
 FORMAT = 1
 MANIFEST = "manifest.json"
 # The reverse of the order of writing, so that no table claims what a later one lacks.
-_READ_FIRST = ["progress", "run_folds", "meter_folds", "step_folds"]
-_READ_LAST = ["events", "refusals", "tombstones"]
+_READ_FIRST = ["progress", "watch_state"]
+_READ_LAST = ["run_folds", "meter_folds", "step_folds", "events", "refusals", "tombstones"]
 
 
 class BackupError(Exception):
@@ -37,7 +37,7 @@ class Manifest(msgspec.Struct):
 def back_up(warehouse: Warehouse, file: IO[bytes]) -> None:
     columns = data_tables(warehouse)
     others = sorted(columns.keys() - {*_READ_FIRST, *_READ_LAST})
-    tables = {table: columns[table] for table in (*others, *_READ_FIRST, *_READ_LAST)}
+    tables = {table: columns[table] for table in (*_READ_FIRST, *others, *_READ_LAST)}
     manifest = Manifest(FORMAT, datetime.now(UTC), applied_migrations(warehouse), tables)
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for table, names in tables.items():

@@ -4,11 +4,11 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, LifoQueue
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import clickhouse_connect
 import filelock
@@ -47,11 +47,11 @@ class Warehouse:
         self.settings = settings
         self.url = settings.get("CLICKHOUSE")
         self.embedded = self.url is None
-        self.database = urlsplit(self.url or "").path.strip("/") or "runmeter"
         self.folder = settings.home / "clickhouse"
         self._idle: LifoQueue[Client] = LifoQueue()
-        if self.url and urlsplit(self.url).scheme not in ("http", "https"):
-            raise SettingError("RUNMETER_CLICKHOUSE must look like https://user:password@host:8443/database")
+        for name in ("CLICKHOUSE", "CLICKHOUSE_READER"):
+            _check_url(name, settings.get(name))
+        self.database = unquote(urlsplit(self.url or "").path.strip("/")) or "runmeter"
         self._folder_lock = _claim(self.folder) if self.embedded else None
 
     def connect(self, *, url: str | None = None, database: str | None = None, **options: Any) -> Client:
@@ -66,6 +66,8 @@ class Warehouse:
             return clickhouse_connect.get_client(interface="chdb", path=str(self.folder), **common | options)
         server: dict[str, Any] = {
             "dsn": url or self.url,
+            # The driver ignores a URL's scheme, and would send the password in clear to most ports.
+            "interface": urlsplit(url or self.url or "").scheme,
             "autogenerate_session_id": False,
             "connect_timeout": 5,
         }
@@ -111,6 +113,17 @@ def explained() -> Iterator[None]:
         yield
     except (ClickHouseError, OSError) as error:
         raise WarehouseError(mask(str(error))) from error
+
+
+def _check_url(name: str, url: str | None) -> None:
+    with suppress(ValueError):  # whose text may quote a password
+        parts = urlsplit(url or "")
+        if not url or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+            return
+    raise SettingError(
+        f"RUNMETER_{name} must look like https://user:password@host:8443/database, "
+        "with any of / ? # @ in the password percent-encoded"
+    )
 
 
 def _claim(folder: Path) -> filelock.BaseFileLock:

@@ -29,8 +29,10 @@ from runmeter_streams.intake import Intake
 from runmeter_streams.kafka_admin import KafkaAdmin
 from runmeter_streams.operations import Operations
 from runmeter_streams.store import store
-from runmeter_streams.throttle import Throttle
+from runmeter_streams.throttle import BoundedHeaders, Throttle
 from runmeter_streams.tokens import Tokens
+from runmeter_streams.watch.config import load_config
+from runmeter_streams.watch.routes import dismissal_routes
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 from runmeter_warehouse.migrate import migrate
 from runmeter_web.app import create_app
@@ -42,6 +44,7 @@ log = logging.getLogger("runmeter")
 def prepare(warehouse: Warehouse) -> None:
     """Make the tables and topics, waiting for ClickHouse and Kafka for as long as they are away."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    load_config(warehouse.settings)  # a mistake in it should not wait for an outage to end
     _until_it_works("ClickHouse", warehouse, lambda: migrate(warehouse))
     if warehouse.settings.kafka:
         _until_it_works("Kafka", warehouse, KafkaAdmin(warehouse.settings).create_missing_topics)
@@ -57,6 +60,7 @@ def web_app(warehouse: Warehouse, tokens: Tokens) -> ASGIApp:
         *Gateway(settings, tokens, intake).routes,
         *Health(warehouse, tokens, consumes=False).routes,
         *Operations(warehouse, tokens).routes,
+        *dismissal_routes(warehouse, tokens),
     ]
     return Throttle(create_app(warehouse, tokens, routes), settings)
 
@@ -95,13 +99,14 @@ def run(
     warehouse: Warehouse,
     *,
     work: bool,
-    web: tuple[ASGIApp, socket.socket] | None = None,
+    gateway: bool,
+    web: tuple[ASGIApp, socket.socket] | None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     # A batch is many short-lived objects and no cycles. Frequent collection would double its cost.
     gc.freeze()
     gc.set_threshold(200_000)
-    asyncio.run(_run(warehouse, work, web, on_ready))
+    asyncio.run(_run(warehouse, work, gateway, web, on_ready))
 
 
 def stop_like_ctrl_c() -> None:
@@ -113,6 +118,7 @@ def stop_like_ctrl_c() -> None:
 async def _run(
     warehouse: Warehouse,
     work: bool,
+    gateway: bool,
     web: tuple[ASGIApp, socket.socket] | None,
     on_ready: Callable[[], None],
 ) -> None:
@@ -120,19 +126,25 @@ async def _run(
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     ends: list[asyncio.Future[Any]] = [asyncio.ensure_future(stop.wait())]
-    worker = create_worker(warehouse.settings, warehouse) if work else None
-    if worker:
+    worker = create_worker(warehouse.settings, warehouse, works=work, serves=gateway)
+    if work:
 
         def apply_retention() -> None:
             expire(warehouse)
 
         worker.every(SWEEP_INTERVAL_S, apply_retention)
-        await worker.start()
-        ends.append(asyncio.ensure_future(worker.wait_for_stopped()))
+    await worker.start()
+    ends.append(asyncio.ensure_future(worker.wait_for_stopped()))
     if web:
         quiet: dict[str, Any] = {"log_config": None, "access_log": False}  # a URL may hold a sign-in code
         server = uvicorn.Server(
-            uvicorn.Config(web[0], timeout_graceful_shutdown=10, **quiet, **_tls_files(warehouse.settings))
+            uvicorn.Config(
+                web[0],
+                http=BoundedHeaders,
+                timeout_graceful_shutdown=10,
+                **quiet,
+                **_tls_files(warehouse.settings),
+            )
         )
         ends.append(serving := asyncio.ensure_future(server.serve([web[1]])))
     ready = asyncio.ensure_future(asyncio.to_thread(on_ready))
@@ -142,11 +154,10 @@ async def _run(
     if web:
         server.should_exit = True
         await serving
-    if worker:
-        crash = worker.crash_reason
-        await worker.stop()
-        if crash:
-            raise click.ClickException(f"the worker stopped: {crash!r}")
+    crash = worker.crash_reason
+    await worker.stop()
+    if crash:
+        raise click.ClickException(f"the worker stopped: {crash!r}")
     await ready
 
 

@@ -117,9 +117,16 @@ class Settings:
                 raise SettingError("RUNMETER_TOKEN must be one token, on one line")
             return token.strip()
         try:
-            return self.token_file(scope).read_text().split()[0] if self.is_own_server else None
+            return self.server_tokens(scope)[0] if self.is_own_server else None
         except (OSError, IndexError):
             return None
+
+    def server_tokens(self, scope: Scope) -> list[str]:
+        """Those that this home's server accepts, newest first."""
+        if given := self.get(f"{scope.upper()}_TOKEN"):
+            return given.replace(",", " ").split()
+        file = self.token_file(scope)
+        return file.read_text().split() if file.exists() else []
 
     @property
     def is_own_server(self) -> bool:

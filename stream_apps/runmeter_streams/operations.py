@@ -40,7 +40,7 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Erasure(Order):
-    run_ids: list[str]
+    run_ids: list[Annotated[str, Meta(min_length=1)]]
 
 
 class RecordErasure(Order):

@@ -1,15 +1,37 @@
-"""A limit on each client's requests, in front of every route."""
+"""Limits that apply before any route or token is looked at."""
 
 import time
 from collections import Counter
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from runmeter.settings import SettingError, Settings
 from runmeter_streams import metrics
 
 REQUESTS_A_SECOND = 5000
+MAX_HEADER_BYTES = 2**20
+
+
+class BoundedHeaders(HttpToolsProtocol):
+    """uvicorn's fast parser would keep a request's headers however long they grew."""
+
+    bytes_since_progress = 0
+
+    def data_received(self, data: bytes) -> None:
+        self.bytes_since_progress += len(data)
+        super().data_received(data)
+        if self.bytes_since_progress > MAX_HEADER_BYTES:
+            self.transport.abort()
+
+    def on_body(self, body: bytes) -> None:
+        self.bytes_since_progress = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.bytes_since_progress = 0
+        super().on_message_complete()
 
 
 class Throttle:

@@ -34,10 +34,7 @@ class Tokens:
 
     def of(self, scope: Scope) -> list[str]:
         """Newest first. Read afresh each time, so that a change takes effect with no restart."""
-        if given := self.settings.get(f"{scope.upper()}_TOKEN"):
-            return given.replace(",", " ").split()
-        file = self.settings.token_file(scope)
-        return file.read_text().split() if file.exists() else []
+        return self.settings.server_tokens(scope)
 
     def rotate(self, scope: Scope) -> str:
         """Add a new token. The old ones work until they are retired."""

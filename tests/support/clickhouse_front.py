@@ -1,10 +1,13 @@
 """ClickHouse's HTTP interface in front of the embedded engine, so that several processes can share a store.
 
-It has no users or grants.
+It has no grants. Given `users`, it checks their passwords and notes each one's statements in `<user>.sql`.
 `POST /fault?refuse=REGEX&delay=SECONDS` makes matching statements fail, or all slow.
 """
 
+import base64
+import json
 import re
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -23,13 +26,16 @@ NOT_SETTINGS = {
 
 
 class ClickHouseFront:
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None, users=None):
+        """`certificate` is a PEM file that also holds its key."""
+        self.options = {"certificate": certificate and str(certificate), "users": users}
+        self.trust = ssl.create_default_context(cafile=certificate) if certificate else None
         self.folder = Path(folder)
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
 
     def start(self):
-        command = [sys.executable, "-m", __name__, str(self.folder), str(self.port)]
+        command = [sys.executable, "-m", __name__, str(self.folder), str(self.port), json.dumps(self.options)]
         self.process = subprocess.Popen(command, cwd=Path(__file__).parents[2])
         eventually(self._answers)
         return self
@@ -40,7 +46,7 @@ class ClickHouseFront:
 
     def fault(self, refuse="", delay=0):
         urllib.request.urlopen(
-            f"{self.url}/fault?{urlencode({'refuse': refuse, 'delay': delay})}", b""
+            f"{self.url}/fault?{urlencode({'refuse': refuse, 'delay': delay})}", b"", context=self.trust
         ).close()
 
     def _answers(self):
@@ -51,7 +57,7 @@ class ClickHouseFront:
         return True
 
 
-def serve(folder, port):
+def serve(folder, port, certificate, users):
     import chdb
     import lz4.frame
     import uvicorn
@@ -97,6 +103,14 @@ def serve(folder, port):
             while frames:
                 piece, used = lz4.frame.decompress(frames, return_bytes_read=True)
                 body, frames = body + piece, frames[used:]
+        if users:
+            login = base64.b64decode(request.headers.get("authorization", "").removeprefix("Basic ")).decode()
+            user, _, password = login.partition(":")
+            if users.get(user) != password:
+                refusal = f"Code: 516. DB::Exception: {user}: Authentication failed. (AUTHENTICATION_FAILED)"
+                return Response(refusal, 403, {"X-ClickHouse-Exception-Code": "516"})
+            with Path(folder, f"{user}.sql").open("ab") as statements:
+                statements.write(request.query_params.get("query", "").encode() or body[:2000] + b"\n")
         try:
             return Response(await run_in_threadpool(execute, dict(request.query_params), body))
         except Exception as error:
@@ -108,10 +122,10 @@ def serve(folder, port):
         return Response()
 
     routes = [Route("/", statement, methods=["GET", "POST"]), Route("/fault", fault, methods=["POST"])]
-    uvicorn.run(Starlette(routes=routes), port=port, log_level="warning")
+    uvicorn.run(Starlette(routes=routes), port=port, log_level="warning", ssl_certfile=certificate)
     engine.close()
 
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    serve(sys.argv[1], int(sys.argv[2]))
+    serve(sys.argv[1], int(sys.argv[2]), **json.loads(sys.argv[3]))

@@ -35,6 +35,7 @@ def command(port: int, host: str, kafka: str | None, clickhouse: str | None) -> 
         process.run(
             warehouse,
             work=not settings.kafka,
+            gateway=True,
             web=(app, listener),
             on_ready=lambda: click.echo(
                 f"Serving at {url}\nDashboard: {process.sign_in_advice(url, tokens)}"

@@ -45,7 +45,11 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
                 click.echo(f"  Dashboard   {process.sign_in_advice(url, tokens)}")
 
         process.run(
-            warehouse, work=True, web=(process.web_app(warehouse, tokens), listener), on_ready=on_ready
+            warehouse,
+            work=True,
+            gateway=True,
+            web=(process.web_app(warehouse, tokens), listener),
+            on_ready=on_ready,
         )
 
 

@@ -27,6 +27,7 @@ def command(kafka: str | None, clickhouse: str | None, port: int | None, host: s
         process.run(
             warehouse,
             work=True,
+            gateway=False,
             web=web,
             on_ready=lambda: click.echo(f"Consuming from {settings.get('KAFKA')}"),
         )

@@ -1,0 +1,115 @@
+"""Input past a limit is refused, by a server whose memory is capped, which then carries on."""
+
+import gzip
+import http.client
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from runmeter_schemas.codec import FRAMES_TYPE, avro_prefix
+from runmeter_schemas.limits import MAX_REQUEST_BYTES
+from runmeter_streams.gateway import MAX_HELD_BYTES
+from tests.support.server import eventually
+
+EVENT = {"run_id": "fine", "kind": "heartbeat"}
+DEEP = b"[" * 100_000 + b"]" * 100_000
+HEADROOM = 2**30
+
+
+@pytest.fixture(scope="module")
+def capped(own_server):
+    assert own_server.request("/api/v1/events", EVENT)[0] == 200
+    if sys.platform == "linux":
+        process = psutil.Process(own_server.process.pid)
+        process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + HEADROOM,) * 2)
+    yield own_server
+    assert "Traceback" not in own_server.output
+
+
+def begin_post(server, *headers):
+    connection = http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=60)
+    connection.putrequest("POST", "/api/v1/events")
+    for header in (("Authorization", f"Bearer {server.token('send')}"), *headers):
+        connection.putheader(*header)
+    connection.endheaders()
+    return connection
+
+
+CASES = {
+    "2 GB of gzip": (lambda: gzip.compress(bytes(2**24)) * 128, 413),
+    "broken gzip": (lambda: gzip.compress(b"{}" * 99)[:-9], 400),
+    "millions of items": (lambda: gzip.compress(b"[" + b"0," * 15_000_000 + b"0]", 1), 413),
+    "a million items": (lambda: b"[" + b"0," * 1_000_000 + b"0]", 413),
+    "millions of lines": (lambda: gzip.compress(b"0\n" * 15_000_000, 1), 413),
+    "deep nesting": (lambda: DEEP, 422),
+    "deep nesting in an event": (
+        lambda: b'{"run_id":"r","kind":"summary","label":"x","data":%b}' % DEEP,
+        422,
+    ),
+    "Avro that claims 2**40 events": (
+        lambda: avro_prefix() + b"\x02r" + bytes(19) + b"\x80" * 5 + b"\x40",
+        422,
+    ),
+    "one huge event": (lambda: json.dumps({**EVENT, "message": "x" * 30_000_000}).encode(), 422),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_body_past_a_limit_is_refused(capped, case):
+    body, status = CASES[case]
+    assert capped.request("/api/v1/events", body())[0] == status
+    assert capped.request("/api/v1/events", EVENT)[0] == 200
+
+
+def test_millions_of_empty_frames_are_refused(capped):
+    assert capped.request("/api/v1/events", bytes(2**24), headers={"Content-Type": FRAMES_TYPE})[0] == 413
+
+
+def test_a_large_body_is_refused_before_it_is_read(capped):
+    with closing(begin_post(capped, ("Content-Length", 2**40))) as connection:
+        assert connection.getresponse().status == 413
+
+
+def test_a_body_of_no_stated_length_is_cut_off(capped):
+    with closing(begin_post(capped, ("Transfer-Encoding", "chunked"))) as connection:
+        for _ in range(MAX_REQUEST_BYTES // 2**20 + 1):
+            connection.send(b"100000\r\n" + b" " * 2**20 + b"\r\n")
+        assert connection.getresponse().status == 413
+
+
+def test_endless_headers_are_cut_off(capped):
+    with closing(http.client.HTTPConnection(urlsplit(capped.url).netloc, timeout=60)) as connection:
+        connection.send(b"GET /healthz HTTP/1.1\r\nX-Long: ")
+        with pytest.raises(ConnectionError):
+            for _ in range(64):
+                connection.send(b"x" * 2**20)
+
+
+def test_overload_answers_503_until_there_is_room(capped):
+    with ExitStack() as stack:
+        for _ in range(MAX_HELD_BYTES // MAX_REQUEST_BYTES):
+            stack.enter_context(closing(begin_post(capped, ("Content-Length", MAX_REQUEST_BYTES))))
+        eventually(lambda: capped.request("/api/v1/events", EVENT)[0], 503)
+        assert capped.request("/healthz")[0] == 200
+    eventually(lambda: capped.request("/api/v1/events", EVENT)[0], 200)
+
+
+def test_a_client_over_the_rate_is_told_to_wait_and_loses_nothing(launch):
+    server = launch("up", RATE_LIMIT=2)
+
+    def burst():
+        with ThreadPoolExecutor(8) as pool:
+            return set(pool.map(lambda _: server.request("/api/v1/events", b"")[0], range(16)))
+
+    eventually(lambda: burst() == {200, 429})
+    assert server.request("/healthz")[0] == 200
+    server.python("import runmeter; runmeter.start('patient').success()", EXIT_WAIT=60)
+    eventually(
+        lambda: server.request("/api/v1/sql", b"SELECT status FROM runs", "read"),
+        (200, [{"status": "success"}]),
+    )
