@@ -24,6 +24,10 @@ class BadRow(ValueError):
     """A row cannot be used; the message says why."""
 
 
+class Unreadable(Exception):
+    """The input as a whole cannot be read, or cannot be read any further."""
+
+
 @lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """`father_pid`, `FATHER PID` and `fatherPid` are one column."""

@@ -9,13 +9,16 @@ import msgspec
 from runmeter.settings import SettingError
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Message, Refusal
+from runmeter_sources.cells import Unreadable
 from runmeter_sources.decoding import decoder_for
 from runmeter_sources.layouts.json_values import JsonValues, translate_value
-from runmeter_sources.layouts.reader import Stage, Unreadable
+from runmeter_sources.layouts.reader import Stage
 from runmeter_sources.recognise import Recogniser
 from runmeter_sources.rows import Rows
 from runmeter_sources.translation import TITLES, Translation
 from runmeter_sources.zones import Zone, default_zone
+
+MAX_BAD_ROWS = 10_000  # in one payload, whose refusals are all held in memory
 
 Translator = Callable[[bytes, Arrival], Iterable[Message | Refusal]]
 
@@ -24,7 +27,7 @@ def translate(source: str, payload: bytes, arrival: Arrival) -> list[Message | R
     def zone_of(source: str) -> Zone:
         return Zone(arrival.timezone, "timezone") if arrival.timezone else default_zone(source)
 
-    out = Translation(arrival.origin, zone_of, delivery=arrival.key)
+    out = Translation(arrival.origin, zone_of, delivery=arrival.key, max_refusals=MAX_BAD_ROWS)
     out.source = source
     try:
         _read(source, payload, out)

@@ -2,11 +2,12 @@
 
 import re
 
+from runmeter_sources.cells import Unreadable
 from runmeter_sources.hop.console import COLOUR, HopConsole
 from runmeter_sources.hop.text import PREFIX
 from runmeter_sources.layouts import delimited, sql_dump
 from runmeter_sources.layouts.json_values import JsonValues
-from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, Reader, Stage, Unreadable
+from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, Reader, Stage
 from runmeter_sources.openwferu.journal import Journal
 from runmeter_sources.rows import identify, why_unknown
 from runmeter_sources.talend import lines as talend
@@ -23,8 +24,9 @@ UNDERSTOOD = """runmeter understands:
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[\s*\]')
 _JOURNAL_START = re.compile(r"(?:[ \t]*(?:#.*)?\n)*--- *\n+- :\w+ *\n+- \d")
+_TELLING_LINE = re.compile(r"^(.{15,})\n", re.MULTILINE)
 _JSON_KEY = re.compile(r'"(\w[\w ]{0,40})"\s*:')
-_NO_ROWS = re.compile(r'(?:[\s\[\]{},]|"\w*"\s*:\s*\[\s*\])*')
+_NO_ROWS = re.compile(r'(?:[\s\[\]{},]++|"\w*"\s*:\s*\[\s*\])*+')
 
 
 class Unrecognised(Unreadable):
@@ -50,7 +52,7 @@ class Recogniser:
             if self.reader is None:
                 # One JSON row can be very long, and its telling fields may come last.
                 limit = MAX_RECORD_CHARS // 4 if _JSON_START.match(text) else HEAD_CHARS
-                if (stage is Stage.END or len(text) > limit) and not _NO_ROWS.fullmatch(text[:10_000]):
+                if (stage is Stage.END or len(text) > limit) and not _NO_ROWS.fullmatch(text):
                     raise Unrecognised(_near_miss(text) or "it is in no form that runmeter knows")
                 return
             self._head = ""
@@ -64,8 +66,7 @@ def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
         return Journal(out)
     if sql_dump.holds_known_rows(head):
         return sql_dump.SqlDump(out)
-    lines = head.split("\n")
-    for line in lines if whole else lines[:-1]:
+    for line in _TELLING_LINE.findall(head + "\n" if whole else head):
         if separator := talend.separator_of(line):
             return talend.TalendLines(out, separator)
         if delimited.header_layout(line):

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from runmeter_schemas.events import Event, Message, Refusal, RunHeader
 from runmeter_schemas.identity import content_number
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_sources.cells import BadRow, text
+from runmeter_sources.cells import BadRow, Unreadable, text
 from runmeter_sources.clock import Clock
 from runmeter_sources.zones import Zone, default_zone
 
@@ -34,6 +34,7 @@ class Translation:
         *,
         day_first: bool | None = None,
         delivery: str = "",
+        max_refusals: int | None = None,
     ) -> None:
         """`delivery` tells identical rows apart where they have no file or table to be counted in."""
         self.origin = origin
@@ -43,6 +44,7 @@ class Translation:
         self.batch = 0
         self.clocks: dict[str, Clock] = {}
         self._zone_of = zone_of
+        self._max_refusals = max_refusals
         self._day_first = day_first
         self._delivery = content_number(delivery) if delivery else 0
         self._events: dict[RunHeader, list[Event]] = {}
@@ -89,6 +91,8 @@ class Translation:
         kept = _HOP_METADATA.sub("[Hop's metadata is left out]", text(payload)[:MAX_MESSAGE_BYTES])
         origin = f"{self.origin}, {place}" if place else self.origin
         self._refusals.append(Refusal(origin, reason, kept.encode(errors="replace"), self.source))
+        if self.refused == self._max_refusals:
+            raise Unreadable(f"reading stopped at {place}, after {self.refused:,} bad rows")
 
     def take(self) -> tuple[list[Message], list[Refusal]]:
         """Hand over everything since the last call."""

@@ -78,6 +78,14 @@ def test_a_writer_may_pause_after_any_character(name):
     assert facts(text, range(len(text)), Stage.QUIET) == facts(text)
 
 
+def test_a_flood_of_bad_rows_is_cut_short():
+    refusals = TRANSLATORS["talend"](b"[" + b"1," * 100_000 + b"1]", Arrival("request", "key", 0))
+    assert (len(refusals), refusals[-1].reason) == (
+        10_001,
+        "reading stopped at item 10000, after 10,000 bad rows",
+    )
+
+
 def assert_storable(source, payload):
     items = list(TRANSLATORS[source](payload, Arrival("request", "key", 0, "UTC")))
     refusals = decode(inputs([payload], source=source)).refusals

@@ -7,6 +7,7 @@ from runmeter_sources.talend.rows import LOGS
 from tests.sources.support import job_log, lines, log, meter, pipeline_row, stat, transform
 from tests.sources.test_follow import Recorder
 from tests.support.mariadb import AMC_TABLES, create_table, program, running_mariadb
+from tests.support.server import Process
 
 RCC_JOB_LOG = """CREATE TABLE rcc_job_log (id bigint PRIMARY KEY AUTO_INCREMENT, log_date datetime,
     project varchar(128), instance varchar(128), script_name varchar(128), script_run_time datetime,
@@ -85,3 +86,21 @@ def test_following_finds_identical_and_late_rows_across_restarts(mariadb, cursor
     assert poll_after_restart() == (202, 1011)
     insert(cursor, "amcmeter", meter(100, moment="2026-03-13 00:00:00"))
     assert poll_after_restart() == (1003, 1111)
+
+
+def test_the_command_follows_a_table_and_waits_for_a_server_that_is_away(
+    mariadb, cursor, unique, launch, tmp_path
+):
+    (account := tmp_path / "my.cnf").write_text(f"[client]\nuser=root\nsocket={mariadb.socket}\n")
+    server = launch()
+    insert(cursor, "amcmeter", meter(1))
+    url = f"mysql:///{unique}?read_default_file={account}"
+    follower = Process(server.home, "import", "--follow", url, URL=server.url).start()
+    try:
+        server.expect("SELECT count FROM meters", [(1,)])
+        server.kill()
+        insert(cursor, "amcmeter", meter(1))
+        follower.wait_for_output("trying again")
+        server.start().wait_until_ready().expect("SELECT count FROM meters", [(2,)])
+    finally:
+        follower.kill()

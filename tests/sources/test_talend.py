@@ -47,6 +47,11 @@ def test_identical_rows_of_a_loop_add_up_and_the_reference_does_not(store):
     assert store.rows("SELECT count, reference, band FROM meters") == [(183, 600, "low")]
 
 
+def test_band_labels_are_not_escaped(store):
+    store.load(lines(meter(5, "", "#1|low|0|4|0|0|0##2|5|9|0|0|0#|context.min|99|0|0|0")))
+    assert store.rows("SELECT band, bands FROM meters") == [("#2", '{"#1|low":[0,4],"#2":[5,9]}')]
+
+
 def test_occurrences_are_counted_past_the_window_of_remembered_rows(monkeypatch):
     monkeypatch.setattr(translation, "OCCURRENCE_WINDOW", 4)
     events, _ = facts(lines(*(row for count in range(50) for row in (meter(999), meter(count)))))
@@ -79,10 +84,10 @@ def test_the_level_comes_from_the_priority_and_lines_keep_their_order(store):
     assert [level for (level,) in levels] == ["trace", "debug", "info", "warning", "error", "critical"]
 
 
-@pytest.mark.parametrize("separator", ";|")
-def test_messages_stay_whole(store, separator):
+@pytest.mark.parametrize(("separator", "header"), [(";", []), ("|", []), (";", [LOGS])])
+def test_messages_stay_whole(store, separator, header):
     messages = ['"quoted; and | piped', "Child job running failed.\njava.sql.SQLException: a;b\n\n\tat x", ""]
-    store.load(lines(*map(log, messages), separator=separator))
+    store.load(lines(*header, *map(log, messages), separator=separator))
     assert store.rows("SELECT message, code FROM logs ORDER BY position") == [(one, 42) for one in messages]
 
 

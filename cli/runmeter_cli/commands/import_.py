@@ -108,7 +108,7 @@ def _progress(title: str, tally: "Tally") -> Iterator[None]:
     def line() -> str:
         return f"{title}: {tally.accepted + tally.refused:,} rows, {tally.bytes_read / 1e6:,.0f} MB"
 
-    with Live(get_renderable=line, console=Console(stderr=True), transient=True):
+    with Live(get_renderable=line, console=Console(stderr=True, highlight=False), transient=True):
         yield
 
 

@@ -102,7 +102,7 @@ class HopConsole(LineReader):
             pipelines = [run for run in self._open if not run.is_workflow] or self._open
             return pipelines[-1] if pipelines else None
         for run in reversed(self._open):
-            if run.name == line.subject or any(action.name == line.subject for action in run.actions.open):
+            if run.name == line.subject or line.subject in run.actions.open:
                 return run
         if line.subject in self._ended:
             return self._ended[line.subject]
@@ -115,8 +115,8 @@ class HopConsole(LineReader):
         # The same run starting again means that the first one ended without a word.
         self._open = [run for run in self._open[-_MAX_OPEN:] if name is None or run.name != name]
         parent, step = self._callers.pop(0) if self._callers else (self._open[-1] if self._open else None, "")
-        if parent and not step and parent.actions.open:
-            step = parent.actions.open[-1].name
+        if parent and not step and parent.actions.latest:
+            step = parent.actions.latest.name
         parent_id = parent.header.id if parent else ""
         header = RunHeader(
             content_id("hop console", parent_id, str(self.out.number(parent_id + line.written))),

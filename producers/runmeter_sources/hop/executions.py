@@ -6,6 +6,8 @@ Only the fields named here are read, so the project's metadata and its connectio
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.identity import content_number
 from runmeter_sources import cells
@@ -98,18 +100,9 @@ class HopExecutions:
             events.append(Event(content_number("seen", str(updated)), updated, "heartbeat"))
 
         environment = _mapping(row.get("environmentdetails"))
-        header = RunHeader(
-            model.run_id(channel),
-            safe_name(name),
-            source="hop",
-            source_id=channel[:200],
-            alias=model.alias(channel),
-            parent_alias=model.alias(text(row.get("parentid"))),
-            host=safe_name(environment.get("HostName")) or None,
-            user=safe_name(environment.get("JavaUser")) or None,
-            timezone=zone,
-            details=model.details(kind, row.get("filename")),
-        )
+        header = model.header(kind, channel, name, row.get("filename"), row.get("parentid"), zone)
+        host, user = (safe_name(environment.get(key)) or None for key in ("HostName", "JavaUser"))
+        header = replace(header, host=host, user=user)
         self.out.events(header).extend(events)
 
     def _lines(self, row: Row, name: str, start: int | None, last: int) -> tuple[list[Line], str | None]:

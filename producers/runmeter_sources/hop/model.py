@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from runmeter_schemas.events import Event, Outcome
+from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id, content_number
-from runmeter_sources.cells import safe_name, to_json
+from runmeter_sources.cells import safe_name, text, to_json
 from runmeter_sources.hop.text import Line
 
 COUNTERS = ("input", "output", "read", "written", "updated", "rejected")
@@ -22,6 +22,21 @@ def run_id(channel: str) -> str:
 def alias(channel: str) -> str | None:
     """A child names the log channel of whatever called it: an action, a transform or a run."""
     return f"hop:{channel[:200]}" if channel else None
+
+
+def header(
+    kind: str, channel: str, name: str, filename: object, parent: object, zone: str | None
+) -> RunHeader:
+    return RunHeader(
+        run_id(channel),
+        safe_name(name),
+        source="hop",
+        source_id=channel[:200],
+        alias=alias(channel),
+        parent_alias=alias(text(parent)),
+        timezone=zone,
+        details=details(kind, filename),
+    )
 
 
 def details(kind: str, filename: object = None) -> str:
@@ -63,9 +78,9 @@ class Actions:
     """A workflow's actions, as its own log lines tell them."""
 
     def __init__(self) -> None:
-        self.open: list[Action] = []
+        self.open: dict[str, list[Action]] = {}  # by name
         self.last_failed = False  # the result of the action that started last, which is the workflow's
-        self._latest: Action | None = None
+        self.latest: Action | None = None
         self._just_finished: Action | None = None
 
     def read(self, line: Line, seq: int) -> Event | None:
@@ -76,19 +91,18 @@ class Actions:
             return None
         seq = content_number("action", str(seq))
         if found[1] is not None:
-            self._latest = Action(safe_name(found[1]) or "action", seq, line.ts)
-            self.open.append(self._latest)
-            return Event(seq, line.ts, "step_start", self._latest.name, part=seq, order=line.ts)
+            self.latest = Action(safe_name(found[1]) or "action", seq, line.ts)
+            self.open.setdefault(self.latest.name, []).append(self.latest)
+            return Event(seq, line.ts, "step_start", self.latest.name, part=seq, order=line.ts)
         name = safe_name(found[2]) or "action"
-        action = next((one for one in reversed(self.open) if one.name == name), None)
+        action = self.open[name].pop() if self.open.get(name) else None
         ts, failed = line.ts, found[3] == "false"
         if action:
-            self.open.remove(action)
             self._just_finished = action
             # Before Hop 2.18 these lines come together at the end, last action first.
             if successor and successor.ts > action.ts:
                 ts = successor.ts
-        if action in (None, self._latest):
+        if action in (None, self.latest):
             self.last_failed = failed
         return Event(
             seq,

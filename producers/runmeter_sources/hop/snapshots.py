@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runmeter_schemas.events import Event, Outcome, RunHeader
+from runmeter_schemas.events import Event, Outcome
 from runmeter_schemas.identity import content_number
 from runmeter_sources import cells
 from runmeter_sources.cells import Row, safe_name, text
@@ -75,16 +75,7 @@ class HopSnapshots:
             events.append(ended)
 
         parent = row.get("parentlogchannelid") or row.get(f"{kind}parentlogchannelid")
-        header = RunHeader(
-            model.run_id(channel),
-            safe_name(name),
-            source="hop",
-            source_id=channel[:200],
-            alias=model.alias(channel),
-            parent_alias=model.alias(text(parent)),
-            timezone=zone,
-            details=model.details(kind, row.get(f"{kind}filename")),
-        )
+        header = model.header(kind, channel, name, row.get(f"{kind}filename"), parent, zone)
         self.out.events(header).extend(events)
 
     def _time(self, row: Row, column: str, after: int) -> int | None:

@@ -21,6 +21,7 @@ _ERROR = re.compile(r"ERROR(?:: ?| \(version [^)]*\) : )")
 _OPENINGS = ("Start of workflow execution", "Executing this pipeline using")
 _PAST_THE_CAUSE = re.compile(r"\s+at |\s+\.\.\. \d+ more|Finished processing")
 _DURATION = re.compile(r"(?:Pipeline|Workflow) duration : (\d{1,8}(?:[.,]\d+)?) seconds")
+_LINES_REMEMBERED = 100_000
 _TOOLS = ("HopRun", "Hop", "General")
 
 
@@ -98,10 +99,9 @@ class RunLog:
         self._seen: Counter[str] = Counter()
 
     def event(self, line: Line) -> Event:
-        if self._starts_again(line):
+        is_full = len(self._seen) > _LINES_REMEMBERED and line.time not in self._seen
+        if is_full or self._starts_again(line):
             self._seen.clear()
-        elif len(self._seen) > 100_000:
-            self._seen = Counter({key: seen for key, seen in self._seen.items() if key.startswith(line.time)})
         self._first, self._previous = self._first or line, line
         self._seen[line.written] += 1
         self._seen[line.time] += 1

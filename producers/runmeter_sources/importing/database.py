@@ -9,10 +9,9 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 
-from runmeter_sources.cells import column_key
+from runmeter_sources.cells import Unreadable, column_key
 from runmeter_sources.importing.checkpoints import Checkpoint
 from runmeter_sources.importing.session import Session
-from runmeter_sources.layouts.reader import Unreadable
 from runmeter_sources.recognise import Unrecognised
 from runmeter_sources.rows import Rows, identify
 

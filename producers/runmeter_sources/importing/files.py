@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runmeter_sources.cells import Unreadable
 from runmeter_sources.decoding import decoder_for
 from runmeter_sources.importing.hop_folders import execution_files, holds_sampled_rows, read_execution
 from runmeter_sources.importing.session import Session
-from runmeter_sources.layouts.reader import Stage, Unreadable
+from runmeter_sources.layouts.reader import Stage
 from runmeter_sources.recognise import Recogniser, Unrecognised
 
 CHUNK_BYTES = 2**20

@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from runmeter_sources.cells import Unreadable
 from runmeter_sources.decoding import decoder_for
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.json_values import decode_at
-from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, Unreadable
+from runmeter_sources.layouts.reader import MAX_RECORD_CHARS
 from runmeter_sources.rows import Rows
 
 _DOCUMENTS = ("execution.json", "state.json")

@@ -15,8 +15,11 @@ SEPARATORS = ",;\t|"
 # Talend and Hop may write separators and line breaks in these columns without quoting them.
 _FREE_TEXT = re.compile(r"message|thresholds|jobsummarydata|\w+logging(?:text)?")
 _NO_ROW = re.compile(r"""[-=+.:|'",;\s]*$|--|#|```""")
-_DATE = re.compile(r"\d.*\d:\d\d")
+_TIME = re.compile(r":\d\d")
 _MOMENT = re.compile(r"\d.{5,20}\d:\d\d.{0,20}|\d{5}\.\d+|\d{13}")
+_CODE = re.compile(r"[-+\d\s.,Ee]*|\s*(?:NULL|null)\s*")
+
+Record = tuple[list[str], int]  # its cells, and the index of the line after it
 
 csv.field_size_limit(MAX_RECORD_CHARS)
 
@@ -61,13 +64,14 @@ class Delimited(LineReader):
         super().__init__(out)
         self.rows = Rows(out)
         self.layout = layout
+        self._keys: list[str] = []
         self._free: list[int] = []
 
     def read(self, lines: list[str], stage: Stage) -> int:
         index = 0
         while index < len(lines):
             line = lines[index]
-            if not _DATE.search(line, 0, 4000) and (layout := header_layout(line)):
+            if not _TIME.search(line) and (layout := header_layout(line)):
                 self._begin_table(layout)
             elif self.layout and not self._is_prose(line, self.layout):
                 try:
@@ -79,10 +83,10 @@ class Delimited(LineReader):
         return index
 
     def _begin_table(self, layout: Layout) -> None:
-        kind, keys = identify(layout.columns or ())
+        kind, self._keys = identify(layout.columns or ())
         self.layout = layout
         self.out.source = kind.source if kind else self.out.source
-        self._free = [index for index, key in enumerate(keys) if _FREE_TEXT.fullmatch(key)]
+        self._free = [index for index, key in enumerate(self._keys) if _FREE_TEXT.fullmatch(key)]
 
     @staticmethod
     def _is_prose(line: str, layout: Layout) -> bool:
@@ -95,7 +99,7 @@ class Delimited(LineReader):
     def _read_record(self, layout: Layout, lines: list[str], start: int, stage: Stage) -> int:
         row, end = _quoted_cells(layout, lines, start, stage)
         columns = layout.columns or talend.columns_for([cell.strip() for cell in row])
-        if columns and len(row) != len(columns):
+        if columns and (len(row) != len(columns) or self._is_broken_off(row, len(columns))):
             row, end = self._repair(layout, lines, start, stage, len(columns)) or (row, end)
         with self.out.row(f"line {self.line + start}", "\n".join(lines[start:end])):
             if columns is None or len(row) != len(columns):
@@ -109,27 +113,34 @@ class Delimited(LineReader):
             self.rows.translate_values(columns, [None if cell in nulls else cell for cell in kept])
         return end
 
+    def _is_broken_off(self, row: list[str], width: int) -> bool:
+        """Whether the row may stop at a line break inside a text that was not quoted."""
+        if len(self._free) != 1:
+            return len(row) < width and len(row) - 1 in self._free
+        if len(row) < width:
+            return len(row) > self._free[0]
+        return self._keys[-2:] == ["message", "code"] and not _CODE.fullmatch(row[-1])
+
     def _repair(
         self, layout: Layout, lines: list[str], start: int, stage: Stage, width: int
-    ) -> tuple[list[str], int] | None:
+    ) -> Record | None:
         """Make sense of a record with too few or too many cells, where there is one way to."""
         row, end = _quoted_cells(layout, lines, start, stage)
-        whole_width = len(row)
-        if len(filled := _with_empty_cells(row, identify(layout.columns or ())[1])) == width:
-            return filled, end
-        while len(row) < width and self._free and len(row) > self._free[0]:
-            if len(self._free) > 1 and len(row) - 1 not in self._free:
-                break
-            if end == len(lines):
+        row = _with_empty_cells(row, self._keys)
+        while self._is_broken_off(row, width):
+            text_end = end
+            while text_end < len(lines) and layout.separator not in lines[text_end]:
+                text_end += 1
+            if text_end == len(lines):
                 if stage is Stage.END:
                     break
                 raise _Incomplete
-            more, after = _quoted_cells(layout, lines, end, stage)
-            if len(more) >= width or (len(more) >= whole_width > 3 and _DATE.match(more[0])):
+            more, after = _quoted_cells(layout, lines, text_end, stage)
+            if len(more) >= width or (len(more) > 3 and _MOMENT.fullmatch(more[0])):
                 break
-            if len(self._free) == 1:  # then the text may hold separators too
-                row[self._free[0] :] = [layout.separator.join(row[self._free[0] :])]
-            row, end = [*row[:-1], f"{row[-1]}\n{more[0]}", *more[1:]], after
+            row[-1] = "\n".join([row[-1], *lines[end:text_end], more[0]])
+            row += more[1:]
+            end = after
         if len(row) > width and not any(row[width:]):
             row = row[:width]
         elif len(row) > width and len(self._free) == 1:
@@ -144,7 +155,7 @@ def _with_empty_cells(row: list[str], keys: list[str]) -> list[str]:
         len(row) == len(keys) - 2
         and "project" in keys
         and "instance" in keys
-        and _DATE.match(row[-1].strip())
+        and _MOMENT.fullmatch(row[-1].strip())
     ):
         given = iter(row)
         return ["" if key in ("project", "instance") else next(given) for key in keys]
@@ -154,8 +165,8 @@ def _with_empty_cells(row: list[str], keys: list[str]) -> list[str]:
     return row
 
 
-def _quoted_cells(layout: Layout, lines: list[str], start: int, stage: Stage) -> tuple[list[str], int]:
-    """The cells of the record at `start` and the index after it. Quotes that do not pair up are text."""
+def _quoted_cells(layout: Layout, lines: list[str], start: int, stage: Stage) -> Record:
+    """The record at `start`. Quotes that do not pair up are text."""
     line = lines[start]
     quote = "'" if layout.pasted and '"' not in line[:1] else '"'
     if layout.boxed:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from runmeter_sources.cells import BadRow
@@ -39,9 +40,9 @@ def _is_rows(value: Any) -> bool:
 
 def translate_value(rows: Rows, value: Any, place: str, *, listed: bool = False) -> None:
     """`listed` numbers the rows even if there is only one."""
-    found = list(rows_in(value))
-    for number, row in enumerate(found, 1):
-        item = f"item {number}" if listed or len(found) > 1 else ""
+    listed = listed or len(list(islice(rows_in(value), 2))) > 1
+    for number, row in enumerate(rows_in(value), 1):
+        item = f"item {number}" if listed else ""
         with rows.out.row(", ".join(filter(None, (place, item))), row):
             if not isinstance(row, dict):
                 raise BadRow("a row must be a JSON object")
@@ -50,7 +51,21 @@ def translate_value(rows: Rows, value: Any, place: str, *, listed: bool = False)
 
 def decode_at(text: str, start: int) -> tuple[Any, int]:
     """The value that starts at `start`, and where it ends. Raises ValueError or RecursionError."""
-    value, end = _DECODER.raw_decode(text, start)
+    # An error counts the lines before it, so a window keeps many bad rows from costing their square.
+    window = 4096
+    while True:
+        piece = text[start : start + window]
+        try:
+            value, length = _DECODER.raw_decode(piece)
+        except json.JSONDecodeError as error:
+            if start + window >= len(text) or piece.find("\n", error.pos) >= 0:
+                error.pos += start
+                raise
+        else:
+            if length < window:  # or it may be a number that goes on
+                break
+        window *= 8
+    end = start + length
     if _SURROGATE.search(text, start, end):  # Java cuts texts in the middle of a pair
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return value, end
@@ -87,7 +102,7 @@ def _end_of_damage(text: str, start: int, error: Exception, stage: Stage) -> int
     failed_at = error.pos if isinstance(error, json.JSONDecodeError) else start
     if stage is not Stage.END and text.find("\n", failed_at) < 0:
         return None
-    indent = min(start - text.rfind("\n", 0, start) - 1, 8)
+    indent = len(text[max(0, start - 8) : start].rpartition("\n")[2])
     if following := re.compile(rf"\n(?=[ \t\[]{{0,{indent}}}\{{)").search(text, start):
         return following.end()
     return len(text) if stage is Stage.END else None

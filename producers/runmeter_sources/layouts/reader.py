@@ -3,13 +3,10 @@
 from enum import Enum
 from typing import Protocol
 
+from runmeter_sources.cells import Unreadable
 from runmeter_sources.translation import Translation
 
 MAX_RECORD_CHARS = 64 * 2**20
-
-
-class Unreadable(Exception):
-    """The input as a whole cannot be read, or cannot be read any further."""
 
 
 class Stage(Enum):

@@ -9,7 +9,7 @@ from runmeter_sources.translation import Translation
 
 _NAME = r"([`\"\w.-]+)"
 _STATEMENT = re.compile(
-    rf"^(?:(?:INSERT(?: IGNORE)?|REPLACE) INTO {_NAME}\s*(?:\(([^)]*)\))?\s*VALUES"
+    rf"^(?:(?:INSERT(?: IGNORE)?|REPLACE) INTO {_NAME}\s*(?:\(([^()]*)\))?\s*VALUES"
     rf"|CREATE TABLE (?:IF NOT EXISTS )?{_NAME} \(\n((?:[ \t].*\n)+)\))",
     re.IGNORECASE | re.MULTILINE,
 )

@@ -1,7 +1,7 @@
 """One stats, log or meter row as an event."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from runmeter.levels import TALEND_PRIORITIES
@@ -22,7 +22,6 @@ _STATS_KEYS, _METER_KEYS, _LOG_KEYS = ([*map(cells.column_key, kind)] for kind i
 
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "stopped": "stopped"}
 
-_BAND = re.compile(r"(.{0,255}?)\|([^|]*)\|([^|]*)\|\d+\|\d+\|\d+(?:#|$)")
 _RUNS_REMEMBERED = 20_000
 
 _name = lru_cache(maxsize=4096)(safe_name)
@@ -202,12 +201,24 @@ def _bands(thresholds: str) -> tuple[str | None, str | None]:
         return None, None
     thresholds = safe_name(thresholds)
     bands: dict[str, list[float | None]] = {}
-    for name, low, high in _BAND.findall(thresholds):
+    for name, low, high in _split_bands(thresholds):
         bounds = [_bound(low), _bound(high)]
         # A bound may be a Java expression, whose value is not in the row.
         if all(bound is not None or not written for bound, written in zip(bounds, (low, high), strict=True)):
             bands[name if name and name not in bands else f"{name} {low} to {high}".strip()] = bounds
     return (to_json(bands) if bands else None), to_json({"thresholds": thresholds})
+
+
+def _split_bands(thresholds: str) -> Iterator[list[str]]:
+    """Each band is `label|low|high|R|G|B`, and nothing in a label is escaped."""
+    band = ""
+    for piece in thresholds.split("#"):
+        band += piece
+        if band.count("|") >= 5:
+            yield band.rsplit("|", 5)[:3]
+            band = ""
+        else:
+            band += "#"
 
 
 def _bound(written: str) -> float | None:
