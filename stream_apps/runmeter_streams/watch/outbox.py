@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 SLOW = timedelta(seconds=60)
 MAX_PAUSE_S = 30
+FIRST_TIDY_S = 600
 TIDY_EVERY_S = 3600
 _READ_AT_ONCE = 500
 
@@ -44,7 +45,7 @@ class Courier(threading.Thread):
         self.clock = clock
         self.queued = standing.queued
         self.delivered = self.noted = standing.delivered
-        self.tidied_at = time.monotonic() - TIDY_EVERY_S + 60
+        self.tidy_at = time.monotonic() + FIRST_TIDY_S
         self.error: str | None = None
         self.proven = self.delivered == self.queued  # false until what an earlier process left is tried
         self.waiting_since: datetime | None = None if self.proven else clock()
@@ -104,8 +105,8 @@ class Courier(threading.Thread):
                 self.warehouse, "deliveries", [{"destination": self.name, "position": self.delivered}]
             )
             self.noted = self.delivered
-            if time.monotonic() - self.tidied_at > TIDY_EVERY_S:
-                self.tidied_at = time.monotonic()
+            if time.monotonic() > self.tidy_at:
+                self.tidy_at = time.monotonic() + TIDY_EVERY_S
                 records.drop_delivered(self.warehouse, self.name, self.noted)
 
 
