@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from runmeter_cli.local_kafka import free_port
 from runmeter_cli.main import main
 from runmeter_streams.watch import outbox
+from tests.support.mariadb import program, running_mariadb
 from tests.support.server import eventually
 from tests.support.store import rows
 from tests.watch.rig import DAY, HOUR, MINUTE, SECOND, later, run
@@ -140,6 +141,18 @@ def test_a_table_gets_each_notice_once(watching, tmp_path, own_ddl):
         assert database.execute(query).fetchall() == stored
 
 
+@pytest.mark.skipif(not program("mariadbd"), reason="MariaDB's server is not installed")
+def test_mariadb_takes_long_and_unusual_text(watching):
+    with running_mariadb("--innodb-log-file-size=8M") as mariadb, closing(mariadb.connect()) as connection:
+        cursor = connection.cursor()
+        cursor.execute("CREATE DATABASE audit CHARACTER SET latin1")
+        rig = watching(f'[subscriptions.a]\ndatabase = "{mariadb.url("audit")}"\nat = "end"', notify=False)
+        rig.send(run("🧾" * 300, rig.now, params={"ids": "x" * 100_000}))
+        rig.drain()
+        cursor.execute("SELECT job, duration_ms, JSON_VALUE(notice, '$.job') FROM audit.runmeter_runs")
+        assert cursor.fetchall() == (("🧾" * 255, 60_000, "🧾" * 300),)
+
+
 def test_a_function_is_called_again_until_it_returns(watching, tmp_path):
     (tmp_path / "mine.py").write_text(
         "import pathlib, sys\n"
@@ -264,9 +277,9 @@ def test_mail_has_the_cause_as_text_and_goes_to_those_who_want_it(watching, mail
     [(recipients, message)] = mail.handler
     assert recipients == ["billing@example.com"]
     assert message["Subject"] == "billing/load Bcc: x@example.com failed"
-    html = message.get_body(("html",)).get_content()
-    assert "&lt;b&gt;naïve" in html
-    assert "http://127.0.0.1:8470/runs/r1" in html
+    assert message.get_content_type() == "text/plain"
+    assert "<b>naïve</b>" in message.get_content()
+    assert "http://127.0.0.1:8470/runs/r1" in message.get_content()
 
     tried = cli(rig.home, "watch", "test")
     assert (tried.exit_code, tried.output) == (0, "notify.billing: sent\nnotify.schedulers: sent\n")

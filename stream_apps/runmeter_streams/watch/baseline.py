@@ -13,6 +13,7 @@ MIN_RECENT_RUNS = 7
 Range = tuple[float, float]
 
 _SIGMAS = 5
+_TYPICAL_NOISE = 0.2
 _MIN_ROWS_FACTOR = 1.5
 _MIN_DURATION_FACTOR = 2
 _MIN_DURATION_GAP_MS = 30_000
@@ -82,7 +83,9 @@ def _recent_shift(levels: Mapping[int, float]) -> float:
 
 
 def _widened(measure: str, core: Range, noise: float, evidence: int) -> Range:
-    margin = _SIGMAS * noise * (1 + 8 / evidence)  # few values may understate the noise
+    # Few values may understate the noise, so they count with two of a typical job, and widen the margin.
+    noise = math.sqrt((evidence * noise**2 + 2 * _TYPICAL_NOISE**2) / (evidence + 2))
+    margin = _SIGMAS * noise * (1 + (8 / evidence) ** 2)
     low, high = core
     if measure == DURATION:
         margin = max(margin, math.log(_MIN_DURATION_FACTOR))
