@@ -26,10 +26,6 @@ class Scale:
     def __post_init__(self) -> None:
         self.length = max(self.end - self.start, timedelta(milliseconds=1))
 
-    @property
-    def length_ms(self) -> float:
-        return self.length.total_seconds() * 1000
-
     def at(self, moment: datetime) -> float:
         return round(min(100, max(0, 100 * ((moment - self.start) / self.length))), 2)
 

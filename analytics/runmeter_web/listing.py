@@ -21,7 +21,7 @@ def newest_runs(reader: Reader, **filters: Any) -> Rows:
     if unknown := set(filters.get("status") or ()) - set(STATUSES):
         raise ParameterError(f"status must be one of {', '.join(STATUSES)}, not {min(unknown)!r}")
     limit = PAGE if filters.get("limit") is None else filters["limit"]
-    for depth in (min(20 * limit, 2**31), None):
+    for depth in (min(8 * limit, 2**31), None):
         runs = reader.ask("run_list", **filters | {"limit": limit, "depth": depth})
         if len(runs) >= limit:
             break

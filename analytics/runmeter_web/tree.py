@@ -112,18 +112,16 @@ def grow(reader: Reader, roots: Sequence[Row], most: int | None = None) -> Fores
 
 
 def reason_for(reader: Reader, failed: Node) -> str:
-    """Its own message or, where that says nothing, the last error that it logged."""
-    own = failed.row.get("message") or ""
-    if not re.fullmatch(r"(exit code -?\d+)?", own):
-        return own
-    for step in dict.fromkeys([failed.step, None]):
-        if lines := reader.ask(
-            "run_logs_tail", run_id=failed.run_id, step=step, levels=levels_from("error"), limit=1
-        ):
-            return str(lines[0]["message"])
-    return own or (
-        "It stopped reporting before it ended." if failed.status == "lost" else "No message was recorded."
-    )
+    """A step with no message is given the first error that it logged, or else its run's message."""
+    if failed.status == "lost":
+        return "It stopped reporting before it ended."
+    sources = [failed.row]
+    if failed.step and not failed.row["message"]:
+        errors = {"step": failed.step, "levels": levels_from("error"), "limit": 1}
+        sources = reader.ask("run_logs", run_id=failed.run_id, **errors) or reader.about(
+            "runs_by_id", [failed.run_id]
+        )
+    return next((row["message"] for row in sources if row["message"]), "No message was recorded.")
 
 
 def flatten(reader: Reader, tree: Node) -> list[Row]:

@@ -21,6 +21,7 @@ CREATE TABLE IF NOT EXISTS run_index
     heartbeat_s SimpleAggregateFunction(max, Nullable(Int64)),
     started_at SimpleAggregateFunction(min, Nullable(DateTime64(6, 'UTC'))),
     ending SimpleAggregateFunction(max, Tuple(order Int64, ts Int64, status String, duration_us Int64, message String)),
+    first_error SimpleAggregateFunction(min, Tuple(ts Int64, order Int64, message String)),
     first_seen_at SimpleAggregateFunction(min, DateTime64(6, 'UTC')),
     last_seen_at SimpleAggregateFunction(max, DateTime64(6, 'UTC')),
     last_received_at SimpleAggregateFunction(max, DateTime64(6, 'UTC')),
@@ -40,7 +41,7 @@ SELECT
     -- The earliest moment that this batch speaks of.
     if(ending.duration_us < 0, first_seen_at, least(first_seen_at, fromUnixTimestamp64Micro(ending.ts - ending.duration_us, 'UTC'))) AS began_at,
     job, project, context, source, parent_id, parent_step, root_id, alias, parent_alias, root_alias, replay_of,
-    heartbeat_s, started_at, ending, first_seen_at, last_seen_at, last_received_at
+    heartbeat_s, started_at, ending, first_error, first_seen_at, last_seen_at, last_received_at
 FROM run_folds;
 
 ALTER TABLE step_folds ADD INDEX IF NOT EXISTS by_alias alias TYPE bloom_filter(0.001) GRANULARITY 16;

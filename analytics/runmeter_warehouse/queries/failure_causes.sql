@@ -1,24 +1,6 @@
 -- Why have runs failed? Messages that differ only in ids, numbers and times are one cause.
--- A run whose own message says nothing is given the last error that it logged.
 WITH
-    failed AS MATERIALIZED
-    (
-        SELECT run_id, job, began_at, ifNull(message, '') AS own, match(own, '^(exit code -?\\d+)?$') AS is_vague
-        FROM run_outlines
-        WHERE key IN (SELECT key FROM run_index WHERE ending.status = 'failure') AND status = 'failure'
-            AND ({since:Nullable(DateTime64(6))} IS NULL OR began_at >= {since:Nullable(DateTime64(6))})
-            AND ({until:Nullable(DateTime64(6))} IS NULL OR began_at < {until:Nullable(DateTime64(6))})
-            AND ({job:Nullable(String)} IS NULL OR job = {job:Nullable(String)})
-            AND ({project:Nullable(String)} IS NULL OR project = {project:Nullable(String)})
-    ),
-    last_errors AS
-    (
-        SELECT run_id, argMax(message, (ts, coalesce(order, seq))) AS logged
-        FROM events
-        WHERE kind = 'log' AND level IN ('error', 'critical') AND run_id IN (SELECT run_id FROM failed WHERE is_vague)
-        GROUP BY run_id
-    ),
-    coalesce(logged, nullIf(own, ''), 'No message was recorded') AS said,
+    ifNull(message, 'No message was recorded') AS said,
     replaceRegexpAll(leftUTF8(said, 500), '(?i)\\b(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\\b,? +(\\w{3} +)?\\d', '0') AS undated,
     replaceRegexpAll(undated, '(?i)\\b([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]+|[0-9a-f]{8,}|[a-f]*\\d[0-9a-f]*|[a-z]*\\d+[a-z]+\\d[a-z0-9]{3,})\\b', '0') AS unnamed,
     replaceRegexpAll(unnamed, '\\d+([-:./,T +]+\\d+)*Z?', '#') AS pattern
@@ -28,11 +10,15 @@ SELECT
     arraySort(groupUniqArray(job)) AS jobs,
     min(began_at) AS first_seen_at,
     max(began_at) AS last_seen_at,
-    argMax(failed.run_id, (began_at, failed.run_id)) AS last_run_id,
-    argMax(said, (began_at, failed.run_id)) AS last_message
-FROM failed
-LEFT ANY JOIN last_errors ON last_errors.run_id = failed.run_id
-WHERE arrayAll(word -> positionCaseInsensitiveUTF8(said, word) > 0, {words:Array(String)})
+    argMax(run_id, (began_at, run_id)) AS last_run_id,
+    argMax(said, (began_at, run_id)) AS last_message
+FROM run_outlines
+WHERE key IN (SELECT key FROM run_index WHERE ending.status = 'failure') AND status = 'failure'
+    AND ({since:Nullable(DateTime64(6))} IS NULL OR began_at >= {since:Nullable(DateTime64(6))})
+    AND ({until:Nullable(DateTime64(6))} IS NULL OR began_at < {until:Nullable(DateTime64(6))})
+    AND ({job:Nullable(String)} IS NULL OR job = {job:Nullable(String)})
+    AND ({project:Nullable(String)} IS NULL OR project = {project:Nullable(String)})
+    AND arrayAll(word -> positionCaseInsensitiveUTF8(said, word) > 0, {words:Array(String)})
 GROUP BY cause
 ORDER BY last_seen_at DESC, cause
 LIMIT coalesce({limit:Nullable(UInt32)}, 50)

@@ -3,7 +3,7 @@
 WITH
     status IN ('failure', 'lost') AS bad,
     greatest(1, intDiv(age('second', {since:DateTime64(6)}, {until:DateTime64(6)}), 200)) AS slot_s
-SELECT project, job, bar.1 AS run_id, bar.2 AS outcome, bar.3 AS starts, bar.4 AS ends, runs, failed, jobs, is_child
+SELECT project, job, bar.1 AS run_id, bar.2 AS status, bar.3 AS starts, bar.4 AS ends, runs, failed, jobs, is_child
 FROM
 (
     SELECT

@@ -27,7 +27,7 @@ SELECT
         ended_at >= started_at, last_end.ts - toUnixTimestamp64Micro(started_at),
         NULL
     ), 1000) AS duration_ms,
-    nullIf(last_end.message, '') AS message,
+    coalesce(nullIf(last_end.message, ''), if(status = 'failure', nullIf(min(i.first_error).message, ''), NULL)) AS message,
     min(i.first_seen_at) AS first_seen_at,
     max(i.last_seen_at) AS last_seen_at,
     max(i.replay_of) AS replay_of,

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from starlette.requests import Request
 
-from runmeter_warehouse.catalog import named_queries
 from runmeter_web.drawing import Scale
+from runmeter_web.lineage import mark_resolved
 from runmeter_web.listing import STATUSES
 from runmeter_web.pages.frame import Context, window_end
 from runmeter_web.reader import Reader
@@ -22,12 +22,14 @@ def show(request: Request, reader: Reader) -> Context:
     until = window_end(request, reader, DAY)
     since = until - DAY
     bars = reader.ask("timeline", since=since, until=until)
+    mark_resolved(reader, bars)
     lanes = defaultdict(list)
     for bar in bars:
         lanes[bar["project"], bar["job"]].append(bar)
     night = reader.ask("outcomes", since=since, until=until, interval_s=int(DAY.total_seconds()))
     return {
-        **_watched(reader, since),
+        "incidents": reader.ask("open_incidents"),
+        "freshness": reader.ask("freshness"),
         "refused": reader.ask("dead_letter_count", since=now - DAY)[0]["refused"],
         "since": since,
         "until": until,
@@ -48,14 +50,3 @@ def outcomes_by_day(reader: Reader, since: datetime, until: datetime, **job: str
         "outcomes": rows,
         "outcomes_chart": {"kind": "outcomes", "since": since, "until": until, "series": series},
     }
-
-
-def _watched(reader: Reader, since: datetime) -> Context:
-    if "open_incidents" in named_queries():
-        return {"incidents": reader.ask("open_incidents"), "freshness": reader.ask("freshness")}
-    failed = reader.ask("run_list", since=since, status=["failure", "lost"])
-    for run in failed:
-        run.update(kind="failed", summary=run["message"], occurrences=1, opened_at=run["began_at"])
-    latest = reader.ask("latest_run")
-    latest[:] = [{"last_stored_at": None, "through": None, "jobs_learning": 0}]
-    return {"incidents": failed, "freshness": latest}

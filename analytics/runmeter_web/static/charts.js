@@ -60,7 +60,7 @@ const KINDS = {
     const unit = unitFor(series.flatMap(([, values]) => values));
     const totals = series.map(([, values]) => values.reduce((sum, value) => sum + value, 0));
     const whole = totals.reduce((sum, total) => sum + total, 0) || 1;
-    const every = Math.ceil(runs.length / 3);
+    const every = Math.ceil(runs.length / (innerWidth < 700 ? 2 : 3));
     const ticks = runs.map((_, index) => index).filter((index) => index % every === Math.floor(every / 2));
     return {
       traces: series.map(([name, values], index) => ({

@@ -17,7 +17,7 @@ const main = document.querySelector("main");
 
 function spell(date, style) {
   if (style === "ago") return ago(date);
-  const year = STYLES[style].day && date.getFullYear() !== new Date().getFullYear() ? { year: "numeric" } : {};
+  const year = STYLES[style].day && Math.abs(Date.now() - date) > 300 * 864e5 ? { year: "numeric" } : {};
   const key = style + year.year;
   if (!formats.has(key)) formats.set(key, new Intl.DateTimeFormat(undefined, { ...STYLES[style], ...year }));
   return formats.get(key).format(date);
