@@ -54,10 +54,10 @@ class Warehouse:
         self.database = unquote(urlsplit(self.url or "").path.strip("/")) or "runmeter"
         self._folder_lock = _claim(self.folder) if self.embedded else None
 
-    def connect(self, *, url: str | None = None, database: str | None = None, **options: Any) -> Client:
+    def connect(self, *, url: str | None = None, **options: Any) -> Client:
         """A connection outside the pool, which the caller closes."""
         common: dict[str, Any] = {
-            "database": database or self.database,
+            "database": self.database,
             "tz_mode": "aware",
             "show_clickhouse_errors": "scrub",
             "settings": SESSION_SETTINGS,
@@ -72,6 +72,11 @@ class Warehouse:
             "connect_timeout": 5,
         }
         return clickhouse_connect.get_client(**server | common | options)
+
+    def connect_bare(self) -> Client:
+        """For before the database exists, or the server is known to have the settings."""
+        url = self.url and urlsplit(self.url)._replace(path="").geturl()
+        return self.connect(url=url, database=None, settings={})
 
     @contextmanager
     def client(self) -> Iterator[Client]:

@@ -23,7 +23,7 @@ SYNCED = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_af
 
 def migrate(warehouse: Warehouse, only: Collection[str] | None = None) -> list[str]:
     """Returns the names of the migrations that were applied. With `only`, it stops short at those."""
-    with explained(), closing(warehouse.connect(database="system", settings={})) as client:
+    with explained(), closing(warehouse.connect_bare()) as client:
         require_version(client)
         name = quote_identifier(warehouse.database)
         if not client.command(f"EXISTS DATABASE {name}"):

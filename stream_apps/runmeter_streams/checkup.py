@@ -29,7 +29,7 @@ def check_server(warehouse: Warehouse) -> list[Finding]:
 def _check_store(warehouse: Warehouse) -> Iterator[Finding]:
     check = "ClickHouse"
     try:
-        with explained(), closing(warehouse.connect(database="system", settings={})) as client:
+        with explained(), closing(warehouse.connect_bare()) as client:
             require_version(client)
             place = f"embedded in {warehouse.folder}" if warehouse.embedded else "a server"
             yield Finding(check, "ok", f"version {client.server_version}, {place}")

@@ -1,6 +1,7 @@
 """ClickHouse's HTTP interface in front of the embedded engine, so that several processes can share a store.
 
-It has no grants. Given `users`, it checks their passwords and notes each one's statements in `<user>.sql`.
+Given `users`, it checks their passwords and notes each one's statements in `<user>.sql`.
+Given a `grant`, the engine holds every statement to it, whoever sends it.
 `POST /fault?refuse=REGEX&delay=SECONDS` makes matching statements fail, or all slow.
 """
 
@@ -23,12 +24,14 @@ NOT_SETTINGS = {
     "query", "query_id", "database", "session_id", "wait_end_of_query", "client_protocol_version",
     "send_progress_in_http_headers", "http_headers_progress_interval_ms", "enable_http_compression",
 }  # fmt: skip
+GRANTS = """<clickhouse><users_config>{path}</users_config><profiles><default/></profiles>
+<users><default><password/><grants><query>{grant}</query></grants></default></users></clickhouse>"""
 
 
 class ClickHouseFront:
-    def __init__(self, folder, certificate=None, users=None):
+    def __init__(self, folder, certificate=None, users=None, grant=None):
         """`certificate` is a PEM file that also holds its key."""
-        self.options = {"certificate": certificate and str(certificate), "users": users}
+        self.options = {"certificate": certificate and str(certificate), "users": users, "grant": grant}
         self.trust = ssl.create_default_context(cafile=certificate) if certificate else None
         self.folder = Path(folder)
         self.port = free_port()
@@ -57,7 +60,7 @@ class ClickHouseFront:
         return True
 
 
-def serve(folder, port, certificate, users):
+def serve(folder, port, certificate, users, grant):
     import chdb
     import lz4.frame
     import uvicorn
@@ -67,7 +70,9 @@ def serve(folder, port, certificate, users):
     from starlette.routing import Route
 
     faults = {"refuse": "", "delay": 0}
-    engine = chdb.connect(folder)
+    config = Path(folder, "grants.xml")
+    config.write_text(GRANTS.format(path=config, grant=grant))
+    engine = chdb.connect(f"{folder}?config-file={config}" if grant else folder)
 
     def execute(given, body):
         query, data = (given["query"], body) if "query" in given else (None, b"")
@@ -83,7 +88,8 @@ def serve(folder, port, certificate, users):
         }
         connection = chdb.connect(f"{folder}?{urlencode(settings)}" if settings else folder)
         try:
-            connection.query(f"USE `{given.get('database', 'default')}`")
+            if "database" in given:
+                connection.query(f"USE `{given['database']}`")
             named = re.search(r"\sFORMAT (\w+)\s*$", query)
             with tempfile.NamedTemporaryFile(dir=folder) as file:
                 if data:

@@ -1,9 +1,13 @@
+import threading
 from contextlib import ExitStack, closing, suppress
 
 import click
 
 from runmeter.settings import DEFAULT_URL, Settings
+from runmeter.transport import DeliveryError
 from runmeter_cli import options
+
+SPOOL_DELAY_S = 20  # jobs that are still running ship their own events first
 
 
 @click.command()
@@ -43,6 +47,11 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
                 show.run(url, warehouse)
             else:
                 click.echo(f"  Dashboard   {process.sign_in_advice(url, tokens)}")
+                shipping = threading.Timer(
+                    SPOOL_DELAY_S, _ship_spool, [own.override(URL=url, KAFKA="", TOKEN="")]
+                )
+                shipping.daemon = True
+                shipping.start()
 
         process.run(
             warehouse,
@@ -51,6 +60,17 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
             web=(process.web_app(warehouse, tokens), listener),
             on_ready=on_ready,
         )
+
+
+def _ship_spool(settings: Settings) -> None:
+    """What this account's jobs recorded while the server was down would otherwise wait for the next job."""
+    from runmeter import segments
+    from runmeter.courier import Courier
+
+    courier, paths = Courier(settings), iter(segments.listing(segments.folder_for(settings)))
+    with suppress(DeliveryError):
+        while courier.ship_batch([], paths):
+            pass
 
 
 def _announce(url: str, settings: Settings, own: Settings) -> None:
