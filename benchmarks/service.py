@@ -72,7 +72,8 @@ def main():
     options = parser.parse_args()
 
     print(
-        "| Route | Delay p50, s | p99 | Most parts: first half | second half | Idle CPU | Idle MB |\n|---|--:|--:|--:|--:|--:|--:|"
+        "| Route | Delay p50, s | p99 | Most parts: first half | second half | Idle CPU | Idle MB |"
+        "\n|---|--:|--:|--:|--:|--:|--:|"
     )
     commands = {}
     for route, arguments in {"No broker": [], "Kafka": ["--kafka", "local"]}.items():
@@ -86,8 +87,8 @@ def main():
                 delays, parts = steady_load(server, options.rate, options.seconds, KAFKA=kafka)
                 cuts, half = statistics.quantiles(delays, n=100), len(parts) // 2
                 print(
-                    f"| {route} | {cuts[49]:.2f} | {cuts[98]:.2f} | {max(parts[:half])} | {max(parts[half:])} "
-                    f"| {idle:.1%} | {memory:.0f} |",
+                    f"| {route} | {cuts[49]:.2f} | {cuts[98]:.2f} | {max(parts[:half])} "
+                    f"| {max(parts[half:])} | {idle:.1%} | {memory:.0f} |",
                     flush=True,
                 )
                 commands = commands or {

@@ -34,7 +34,8 @@ QUIX_PYTHON = ROOT / ".venv-quix" / "bin" / "python"
 FLAT_TOPIC = "flat.rows"
 CLIENT_BATCH = 100
 DIGESTS = {
-    "runs": "run_id, job, status, started_at, duration_ms, message, errors, warnings, events_received, events_expected",
+    "runs": "run_id, job, status, started_at, duration_ms, message, "
+    "errors, warnings, events_received, events_expected",
     "steps": "run_id, step, status, executions, started_at, duration_ms",
     "meters": "run_id, step, label, count",
     "logs": "run_id, step, ts, level, message",
@@ -156,7 +157,8 @@ def main():
     options = parser.parse_args()
 
     print(
-        "| Workload | Format | Events a message | Contender | Events/s | Range | CPU µs an event | Peak MB | runmeter is |"
+        "| Workload | Format | Events a message | Contender | Events/s "
+        "| Range | CPU µs an event | Peak MB | runmeter is |"
     )
     print("|---|---|--:|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder, local_kafka(Path(folder, "kafka")) as kafka:

@@ -10,9 +10,8 @@ from runmeter_schemas.events import Event, Message, RunHeader
 
 START = 1_798_761_600 * 10**6
 STEPS = ("extract", "validate", "transform", "load")
-WORDS = (
-    "read wrote skipped retried opened closed invoice customer order batch file table from into after".split()
-)  # noqa: SIM905
+WORDS = ("read", "wrote", "skipped", "retried", "opened", "closed", "into", "from")
+WORDS += ("invoice", "customer", "order", "batch", "file", "table", "after")
 
 
 class Workload(NamedTuple):

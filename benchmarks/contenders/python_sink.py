@@ -26,15 +26,17 @@ def _schema(**fields):
 
 LONG, TEXT, IDS = pa.int64(), pa.string(), pa.list_(pa.uint64())
 ENDING = _struct(order=LONG, ts=LONG, status=TEXT, duration_us=LONG, message=TEXT)
+LATEST = _struct(order=LONG, ts=LONG, count=LONG)
 SENDER = {"run_id": TEXT, "emitter": LONG}
 SCHEMAS = {
     "events": _schema(
-        **SENDER, received_at=TIME, seq=LONG, ts=TIME, kind=TEXT, step=TEXT, level=TEXT, message=TEXT, part=LONG,
-        status=TEXT, duration_us=LONG, label=TEXT, count=LONG, reference=TEXT, reference_count=LONG, bands=TEXT,
-        code=LONG, data=TEXT, alias=TEXT, order=LONG, sent=LONG, dropped=LONG,
+        **SENDER, received_at=TIME, seq=LONG, ts=TIME, kind=TEXT, step=TEXT, level=TEXT, message=TEXT,
+        part=LONG, status=TEXT, duration_us=LONG, label=TEXT, count=LONG, reference=TEXT,
+        reference_count=LONG, bands=TEXT, code=LONG, data=TEXT, alias=TEXT, order=LONG, sent=LONG,
+        dropped=LONG,
     ),
     "step_folds": _schema(**SENDER, step=TEXT, part=LONG, started_at=TIME, ending=ENDING),
-    "meter_folds": _schema(**SENDER, step=TEXT, label=TEXT, part=LONG, latest=_struct(order=LONG, ts=LONG, count=LONG)),
+    "meter_folds": _schema(**SENDER, step=TEXT, label=TEXT, part=LONG, latest=LATEST),
     "run_folds": _schema(
         **SENDER, **{name: LONG if name in ("pid", "heartbeat_s") else TEXT for name in HEADER_FIELDS},
         started_at=TIME, ending=ENDING, first_error=_struct(ts=LONG, order=LONG, message=TEXT),

@@ -1,4 +1,4 @@
-"""What a contender is told, and how it is timed. The peers' environment imports this, so it needs no runmeter."""
+"""What a contender is told, and how it is timed. Quix's environment has no runmeter to import."""
 
 import json
 import os

@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS events
     dropped Nullable(Int64),
     received_at DateTime64(6, 'UTC') CODEC(Delta, ZSTD)
 )
-ENGINE = ReplacingMergeTree
+ENGINE = ReplacingMergeTree(received_at)
 ORDER BY (kind, run_id, emitter, seq)
 SETTINGS min_bytes_for_wide_part = 268435456, $synced;
 
