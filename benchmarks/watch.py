@@ -50,7 +50,14 @@ def check_costs(warehouse: Warehouse, job_count: int, days: int, repeats: int) -
         slack, arrivals.SLOWEST_WRITE_US = arrivals.SLOWEST_WRITE_US, 0
         rig.watch.check()
         with warehouse.client() as client:
-            for table in ("run_folds", "step_folds", "meter_folds", "job_samples", "watched_runs", "watched_jobs"):
+            for table in (
+                "run_folds",
+                "step_folds",
+                "meter_folds",
+                "job_samples",
+                "watched_runs",
+                "watched_jobs",
+            ):
                 client.command(f"OPTIMIZE TABLE {table} FINAL")
         cells = []
         for size in BATCHES:

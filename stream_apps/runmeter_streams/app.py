@@ -5,6 +5,7 @@ Events bypass Faust's streams: those handle one message at a time, and commit pa
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ from runmeter_warehouse.migrate import store_id
 
 log = logging.getLogger(__name__)
 
-RETRY_S = 5
+MAX_REST_S = 5
 
 
 class WorkerApp(faust.App):
@@ -32,19 +33,26 @@ class WorkerApp(faust.App):
         enable_sensors = False
 
     def every(self, seconds: float, work: Callable[[], None]) -> None:
-        """Run blocking work with this pause between turns. A failure only costs a turn."""
+        """Run blocking work with at least this pause between turns. A failure only costs a turn."""
 
         async def turns() -> None:
+            failures = 0
             while not self.should_stop:
-                pause = max(seconds, RETRY_S)
+                began = time.monotonic()
                 try:
                     await asyncio.to_thread(work)
-                    pause = seconds
+                    failures = 0
                 except (KafkaException, WarehouseError) as error:
-                    log.warning("%s: %s", work.__qualname__, error)
+                    failures += 1  # one is usual, as when topics have only just been made
+                    log.log(
+                        logging.WARNING if failures > 1 else logging.INFO, "%s: %s", work.__qualname__, error
+                    )
                 except Exception:  # ingestion must go on
+                    failures += 1
                     log.exception("%s failed", work.__qualname__)
-                await self.sleep(pause)
+                # Long turns rest for longer, which leaves the processor to ingestion.
+                rest = 2 * failures or 3 * (time.monotonic() - began)
+                await self.sleep(max(seconds, min(rest, MAX_REST_S)))
 
         self.task(turns)
 

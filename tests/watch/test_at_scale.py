@@ -27,6 +27,8 @@ def test_a_clean_month_raises_false_anomalies_on_under_one_run_in_a_thousand(wat
     rig = watching(notify=False)
     for day in range(30):
         rig.send(*(job.run(MONDAY + day * DAY) for job in jobs), at=MONDAY + day * DAY + 8 * HOUR)
-    [(judged, odd)] = rows(rig.warehouse, "SELECT countIf(note IS NULL), countIf(notEmpty(findings)) FROM watched_runs FINAL")
+    [(judged, odd)] = rows(
+        rig.warehouse, "SELECT countIf(note IS NULL), countIf(notEmpty(findings)) FROM watched_runs FINAL"
+    )
     assert judged == 23 * len(jobs)
     assert odd < judged / 1000

@@ -33,7 +33,10 @@ def load(home, text, **settings):
         ('url = "runs.example.com"', "url must be the dashboard's address"),
         ('[jobs.load]\ngrace = "1m"', r"jobs must be tables, each headed \[\[jobs\]\]"),
         ('[[jobs]]\ngrace = "1m"', r"jobs\[1\].name is required"),
-        (JOB + 'shedule = "* * * * *"', r"jobs\['load'\].shedule is not a known key; allowed: name, .*schedule"),
+        (
+            JOB + 'shedule = "* * * * *"',
+            r"jobs\['load'\].shedule is not a known key; allowed: name, .*schedule",
+        ),
         (JOB + 'schedule = "61 2 * * *"', r"schedule must be a cron schedule.*\(bad minute\)"),
         (JOB + 'schedule = "0 0 2 * * ?"', "it needs five fields"),
         (JOB + 'schedule = "0 0 30 2 *"', "bad day-of-month"),
@@ -46,7 +49,10 @@ def load(home, text, **settings):
         ('[notify]\nurl = "json://x"', "notify.url must be a table, with the keys"),
         ('[[notify]]\nurl = "json://x"', r"each headed \[notify.NAME\]"),
         ('[notify.a]\nurl = "slak://hunter2"', "notify.a.url must be an Apprise URL"),
-        ('[notify.a]\nurl = "json://${UNSET_NAME}"', "notify.a.url needs the environment variable UNSET_NAME"),
+        (
+            '[notify.a]\nurl = "json://${UNSET_NAME}"',
+            "notify.a.url needs the environment variable UNSET_NAME",
+        ),
         ('[notify.a]\nurl = "json://x"\nkinds = ["late"]', "notify.a.kinds must be chosen from failed, lost"),
         ("[subscriptions.a]", "subscriptions.a must have exactly one of kafka, database, file, webhook"),
         ('[subscriptions.a]\nfile = "a"\nwebhook = "http://x"', "exactly one of"),
@@ -68,7 +74,11 @@ def test_a_bad_file_is_refused_with_the_key_and_what_is_allowed(tmp_path, text, 
 
 
 def test_later_entries_win_key_by_key_in_a_file_saved_on_windows(tmp_path):
-    text = '\ufeff[[jobs]]\nname = "*"\ntime_limit = "1H 30M"\ngrace = "1m"\n' + JOB + 'grace = "2m"\nproject = "a"'
+    text = (
+        '\ufeff[[jobs]]\nname = "*"\ntime_limit = "1H 30M"\ngrace = "1m"\n'
+        + JOB
+        + 'grace = "2m"\nproject = "a"'
+    )
     jobs = load(tmp_path, text.replace("\n", "\r\n")).config.jobs
     assert jobs[Job("a", "load")].time_limit == timedelta(minutes=90)
     assert [jobs[Job(project, "load")].grace.seconds for project in ("a", "b", None)] == [120, 60, 60]
@@ -77,7 +87,9 @@ def test_later_entries_win_key_by_key_in_a_file_saved_on_windows(tmp_path):
 def test_with_kafka_runs_are_published_unless_that_is_turned_off(tmp_path):
     assert list(load(tmp_path, "").destinations) == []
     assert list(load(tmp_path, "", KAFKA="127.0.0.1:1").destinations) == ["subscriptions.runs"]
-    assert list(load(tmp_path, "[subscriptions.runs]\nenabled = false", KAFKA="127.0.0.1:1").destinations) == []
+    assert (
+        list(load(tmp_path, "[subscriptions.runs]\nenabled = false", KAFKA="127.0.0.1:1").destinations) == []
+    )
 
 
 @pytest.mark.parametrize("page", ["alerts.md", "subscriptions.md"])

@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 
+from runmeter_streams.watch.findings import way_of_failing
 from runmeter_streams.watch.routes import dismiss
 from runmeter_warehouse.erase import bury, purge
 from tests.support.store import put, rows
@@ -27,6 +28,24 @@ def test_a_job_that_keeps_failing_the_same_way_alerts_once_and_once_on_recovery(
     rig.send(run("load", rig.now))
     assert rig.told() == ["load failed", "Resolved: load failed"]
     assert (rig.open(), rig.closed()) == ([], [("failed", "load", "recovered")])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("no extract for Mon Jan 4", "no extract for Thursday February 18", True),
+        ("lost 12 rows after 3.5s", "lost 1,200 rows after 11s", True),
+        ("cannot open /tmp/tmpabcdefgh/x", "cannot open /tmp/tmpk_3qwert/x", True),
+        (
+            "request 3fa85f64-5717-4562-b3fc-2c963f66afa6",
+            "request abcdefab-dead-4eef-face-2c963f66afa6",
+            True,
+        ),
+        ("KeyError: 'total'", "KeyError: 'name'", False),
+    ],
+)
+def test_what_counts_as_failing_the_same_way(first, second, same):
+    assert (way_of_failing(first) == way_of_failing(second)) == same
 
 
 def test_another_way_of_failing_and_another_context_are_other_incidents(watching):

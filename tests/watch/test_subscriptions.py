@@ -109,7 +109,9 @@ def test_a_run_too_large_for_a_message_loses_only_its_detail(watching):
 
 
 def test_history_is_recorded_but_sets_nothing_off(watching, hook):
-    config = f'[subscriptions.log]\nfile = "runs.jsonl"\n[subscriptions.hook]\nwebhook = "http://{hook.address}"'
+    config = (
+        f'[subscriptions.log]\nfile = "runs.jsonl"\n[subscriptions.hook]\nwebhook = "http://{hook.address}"'
+    )
     rig = watching(config, notify=False)
     rig.send(run("load", rig.now - 9 * DAY))
     assert [(one["event"], one["historical"]) for one in lines(rig)] == [("start", True), ("end", True)]
@@ -135,7 +137,8 @@ def test_a_table_gets_each_notice_once(watching, tmp_path, own_ddl):
         query = 'SELECT event, job, message, ended_at, notice FROM "job log" ORDER BY event'
         stored = database.execute(query).fetchall()
         assert [row[:4] for row in stored] == [
-            (event, "it's", "'); DROP TABLE x; --é", "2126-03-04 00:00:00.000000") for event in ("end", "start")
+            (event, "it's", "'); DROP TABLE x; --é", "2126-03-04 00:00:00.000000")
+            for event in ("end", "start")
         ]
         rig.watch.setup.destinations["subscriptions.audit"].send([row[4] for row in stored])
         assert database.execute(query).fetchall() == stored
@@ -246,7 +249,9 @@ def test_secrets_show_in_neither_status_nor_the_log(watching, monkeypatch, caplo
 
 class Inbox(list):
     async def handle_DATA(self, server, session, envelope):
-        self.append((envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default)))
+        self.append(
+            (envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default))
+        )
         return "250 OK"
 
 
@@ -270,7 +275,14 @@ def test_mail_has_the_cause_as_text_and_goes_to_those_who_want_it(watching, mail
     """
     rig = watching(config, notify=False)
     rig.send(
-        run("load\r\nBcc: x@example.com", rig.now, "failure", message="<b>naïve</b>", project="billing", id="r1"),
+        run(
+            "load\r\nBcc: x@example.com",
+            rig.now,
+            "failure",
+            message="<b>naïve</b>",
+            project="billing",
+            id="r1",
+        ),
         run("other", rig.now, "failure", project="sales"),
     )
     rig.told()

@@ -97,6 +97,7 @@ CREATE TABLE IF NOT EXISTS incident_records
     resolved_at Nullable(DateTime64(6, 'UTC')),
     resolution LowCardinality(Nullable(String)),
     findings String CODEC(ZSTD),
+    run_ids Array(String) CODEC(ZSTD), -- every run that the row says anything about
     version UInt64 DEFAULT toUnixTimestamp64Nano(now64(9))
 )
 ENGINE = ReplacingMergeTree(version)

@@ -43,7 +43,8 @@ def expect_from_days(measure: str, days: Mapping[int, Range]) -> Expectation | N
         overall = median(levels.values())
         core = min(_scaled(min(lows)), overall), max(_scaled(max(highs)), overall)
     low, high = _widened(measure, core, *_weekly_noise(levels))
-    never_empty = measure != DURATION and usual[0] >= 10 and all(least > 0 for least, _ in days.values())
+    least = [low for low, _ in days.values()]
+    never_empty = measure != DURATION and min(least) > 0 and min(usual[0], median(least)) >= 10
     shift = _recent_shift(levels)
     return Expectation(
         usual, (low + min(shift, 0), high + max(shift, 0)), low <= 0 <= high and not never_empty

@@ -14,7 +14,10 @@ KINDS = (*FAULTS, "missed", *DOUBTS, "lag", "delivery")
 # Within a family, a run's finding is explained by that of a run below it.
 FAMILIES = {**dict.fromkeys(FAULTS, "fault"), "overtime": "overtime", "anomaly": "anomaly"}
 
-_VARYING = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\w*\d\w*|(?<=/tmp)\S+", re.IGNORECASE)
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_DAYS = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
+_MONTHS = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*(?=[ ,-]+\\d)"
+_VARYING = re.compile(rf"(?<=/tmp)\S+|\b(?:{_UUID}|{_DAYS}|{_MONTHS}|\w*\d(?:[\w.,]*\w)?)\b")
 
 
 class Attempt(msgspec.Struct, omit_defaults=True):
@@ -52,6 +55,10 @@ class Finding(msgspec.Struct):
     key: str  # the same for the same job going wrong in the same way
     summary: str
     attempt: Attempt
+
+    @property
+    def identity(self) -> tuple[str, str | datetime]:
+        return self.key, self.attempt.run_id or self.attempt.began
 
 
 def finding(kind: str, attempt: Attempt, summary: str, way: str = "") -> Finding:

@@ -1,7 +1,7 @@
 """One incident per cause: findings open, join and close incidents."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal
 
@@ -40,6 +40,11 @@ class Incident(msgspec.Struct, eq=False):
     def causes(self) -> list[Finding]:
         return [one for one in self.findings if one.key == self.key]
 
+    def row(self) -> dict[str, Any]:
+        run_ids = {self.run_id, *(one.attempt.run_id for one in self.findings)} - {None}
+        findings = msgspec.json.encode(self.findings).decode()
+        return msgspec.structs.asdict(self) | {"findings": findings, "run_ids": run_ids}
+
 
 class _Id(msgspec.Struct):
     id: str
@@ -53,7 +58,7 @@ class Incidents:
         self.now = now
         self.changed: set[Incident] = set()
         self.open: dict[str, Incident] = {}  # by key
-        self.index: dict[Job | str, set[Incident]] = defaultdict(set)  # by job, and by name of a run
+        self.index: dict[Hashable, set[Incident]] = defaultdict(set)  # by job, run and ancestor
         for row in records.read(warehouse, dict[str, Any], "watch_incidents"):
             incident = msgspec.convert(row | {"findings": msgspec.json.decode(row["findings"])}, Incident)
             self.open[incident.key] = incident
@@ -72,20 +77,24 @@ class Incidents:
         attempt, family = new.attempt, FAMILIES.get(new.kind)
         kin = [
             (incident, one)
-            for incident, one in self._near(*attempt.names, *attempt.above)
+            for incident, one in self._near(*attempt.names, *attempt.above, *map(_below, attempt.names))
             if family and FAMILIES.get(one.kind) == family and incident.key != LAG
         ]
         homes = {incident for incident, one in kin if one.attempt.is_below(attempt)}
         homes = homes or {self._incident(new.key, new.kind)}
         for home in homes:
             self._add(home, new)
+        taken = set()  # an ancestor may be in thousands of incidents
         for incident, one in kin:
-            restated = one.attempt.run_id == attempt.run_id and one.kind == new.kind
             if (
-                incident not in homes
-                and not incident.resolution
-                and (restated or attempt.is_below(one.attempt))
+                incident in homes
+                or incident.resolution
+                or (one.key != incident.key and one.identity in taken)
             ):
+                continue
+            restated = one.attempt.run_id == attempt.run_id and one.kind == new.kind
+            if restated or attempt.is_below(one.attempt):
+                taken.add(one.identity)
                 self._take_over(homes, incident, one, keep=not restated)
 
     def report_unconfirmed(self, new: Finding) -> None:
@@ -95,7 +104,7 @@ class Incidents:
     def restate(self, new: Finding) -> None:
         """Bring a finding that was reported before up to date, if its incident is still open."""
         for incident, one in self._near(*new.attempt.names):
-            if (one.key, one.attempt.run_id) == (new.key, new.attempt.run_id) and one != new:
+            if one.identity == new.identity and one != new:
                 self._add(incident, new)
 
     def withdraw(self, run_id: str, keys: set[str], quietly: bool) -> None:
@@ -136,21 +145,16 @@ class Incidents:
             self._describe(self.open[key])
 
     def save(self) -> None:
-        rows = [
-            msgspec.structs.asdict(one) | {"findings": msgspec.json.encode(one.findings).decode()}
-            for one in self.changed
-        ]
-        records.write(self.warehouse, "incident_records", rows)
+        records.write(self.warehouse, "incident_records", [one.row() for one in self.changed])
         self.changed.clear()
 
-    def _near(self, *terms: Job | str) -> Iterator[tuple[Incident, Finding]]:
+    def _near(self, *terms: Hashable) -> Iterator[tuple[Incident, Finding]]:
         for incident in {incident for term in terms for incident in self.index.get(term, ())}:
             yield from ((incident, one) for one in incident.findings if not incident.resolution)
 
     def _index(self, incident: Incident, attempt: Attempt) -> None:
-        self.index[attempt.job].add(incident)
-        for name in attempt.names | attempt.above:
-            self.index[name].add(incident)
+        for term in (attempt.job, *attempt.names, *map(_below, attempt.above)):
+            self.index[term].add(incident)
 
     def _incident(self, key: str, kind: str) -> Incident:
         if key not in self.open:
@@ -159,10 +163,7 @@ class Incidents:
         return self.open[key]
 
     def _add(self, incident: Incident, new: Finding) -> None:
-        def identity(one: Finding) -> object:
-            return one.key, one.attempt.run_id or one.attempt.began
-
-        others = [one for one in incident.findings if identity(one) != identity(new)]
+        others = [one for one in incident.findings if one.identity != new.identity]
         incident.occurrences += new.key == incident.key and len(others) == len(incident.findings)
         findings = sorted([*others, new], key=lambda one: one.attempt.ended)
         of_job = [one for one in findings if one.attempt.job == new.attempt.job]
@@ -217,6 +218,10 @@ class Incidents:
                 f"runmeter was down, and has not heard what became of {_job_names(incident.findings)}: "
                 "run `runmeter flush` on their hosts"
             )
+
+
+def _below(name: str) -> Hashable:
+    return "below", name
 
 
 def _job_names(findings: Iterable[Finding]) -> str:
