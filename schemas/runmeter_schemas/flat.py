@@ -1,5 +1,6 @@
 """Flat JSON events: one object with the run's and the event's fields side by side."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -42,9 +43,9 @@ def read_flat(fields: dict[str, Raw], arrival: Arrival) -> Message:
         defaults["level"] = "info"
     event = _convert(defaults | values, Event)
 
-    records = [event.data]
-    if event.kind == "summary" and event.data and event.data.startswith("["):
-        records = [bytes(item).decode() for item in msgspec.json.decode(event.data, type=list[Raw])]
+    records: Sequence[str | None] = (
+        _records(event.data) if event.kind == "summary" and event.data else [event.data]
+    )
     key = flat.event_id or arrival.key
     return Message(
         header,
@@ -53,6 +54,14 @@ def read_flat(fields: dict[str, Raw], arrival: Arrival) -> Message:
             for number, record in enumerate(records)
         ],
     )
+
+
+def _records(data: str) -> Sequence[str]:
+    """The rows of a table. Any other array is one record, or each two bytes of it could become an event."""
+    if not data.startswith("["):
+        return [data]
+    items = [bytes(item).decode() for item in msgspec.json.decode(data, type=list[Raw])]
+    return items if all(item.startswith("{") and ":" in item for item in items) else [data]
 
 
 def _order(ts: int, position: int) -> int:

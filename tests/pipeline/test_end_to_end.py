@@ -105,6 +105,13 @@ def test_a_repeated_flat_event_counts_once_if_it_can_be_recognised(server, uniqu
     assert server.rows(f"SELECT count() FROM logs WHERE run_id = '{unique}'") == [(lines,)]
 
 
+def test_only_an_array_of_objects_is_a_table_of_records(server, unique):
+    for data in ([1, 2], [{}, {}], {"id": 1}, []):
+        server.request("/api/v1/events", {"run_id": unique, "kind": "summary", "label": "a", "data": data})
+    records = server.rows(f"SELECT record FROM changes WHERE run_id = '{unique}' ORDER BY ts")
+    assert [json.loads(record) for (record,) in records] == [[1, 2], [{}, {}], {"id": 1}]
+
+
 def test_the_examples_of_the_event_reference_are_accepted(server):
     page = (Path(__file__).parents[2] / "docs" / "events.md").read_text()
     for example in re.findall(r"```json\n(.*?)```", page, re.DOTALL):
