@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell command -v uv)
-INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m pip install) --quiet -c constraints.txt
+VENV := $(if $(UV),$(UV) venv --quiet --python $(PYTHON),$(PYTHON) -m venv)
+install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/python -m pip install) --quiet
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/server
-	$(BIN)/runmeter up --demo
+	@$(BIN)/runmeter up --demo
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
@@ -16,13 +17,23 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BIN)/python:
-	$(if $(UV),$(UV) venv --quiet --python $(PYTHON),$(PYTHON) -m venv) .venv
+bench: .venv/dev .venv-quix/ready
+	$(call install,.venv) -c constraints.txt -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ARGS)
 
-.venv/server: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[server]'
-	touch $@
+%/bin/python:
+	$(VENV) $*
 
-.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[server,dev]'
-	touch $@
+.PRECIOUS: %/bin/python
+
+.venv/server: pyproject.toml constraints.txt | .venv/bin/python
+	$(call install,.venv) -c constraints.txt -e '.[server]'
+	@touch $@
+
+.venv/dev: pyproject.toml constraints.txt | .venv/bin/python
+	$(call install,.venv) -c constraints.txt -e '.[server,dev]'
+	@touch $@
+
+.venv-quix/ready: benchmarks/requirements-quix.txt | .venv-quix/bin/python
+	$(call install,.venv-quix) -r $<
+	@touch $@

@@ -1,10 +1,11 @@
 """`runmeter worker`, with a stopwatch on its first message and its last write."""
 
+import contextlib
+import os
+
 from benchmarks.contenders.trial import Trial
-from runmeter.settings import Settings
-from runmeter_cli import process
+from runmeter_cli.main import main
 from runmeter_streams.ingest import Ingest
-from runmeter_warehouse.connection import Warehouse
 
 trial = Trial()
 fetch, write = Ingest._fetch, Ingest._write
@@ -24,5 +25,6 @@ def counted_write(self, batch, reached):
 
 
 Ingest._fetch, Ingest._write = timed_fetch, counted_write
-settings = Settings({"HOME": str(trial.home), "KAFKA": trial.kafka, "KAFKA_GROUP_ID": trial.group})
-process.run(Warehouse(settings), work=True)
+os.environ.update(RUNMETER_HOME=str(trial.home), RUNMETER_KAFKA_GROUP_ID=trial.group, RUNMETER_CLICKHOUSE="")
+with contextlib.redirect_stdout(None):
+    main(["worker", "--kafka", trial.kafka])
