@@ -17,8 +17,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/dev .venv-quix/ready
-	$(call install,.venv) -c constraints.txt -r benchmarks/requirements.txt
+bench: .venv/dev .venv-quix/ready .venv-clients/ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 %/bin/python:
@@ -34,6 +33,6 @@ bench: .venv/dev .venv-quix/ready
 	$(call install,.venv) -c constraints.txt -e '.[server,dev]'
 	@touch $@
 
-.venv-quix/ready: benchmarks/requirements-quix.txt | .venv-quix/bin/python
-	$(call install,.venv-quix) -r $<
+.venv-%/ready: benchmarks/requirements-%.txt | .venv-%/bin/python
+	$(call install,.venv-$*) -r $<
 	@touch $@

@@ -23,4 +23,5 @@ memory = psutil.virtual_memory().total / 2**30
 print(f"{os.cpu_count()} {platform.machine()} cores, {memory:.0f} GiB, Python {platform.python_version()}")
 for name in sys.argv[1:] or ALL:
     print(f"\n## {name}\n", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    python = ".venv-clients/bin/python" if name in ("client", "journal") else sys.executable
+    subprocess.run([python, "-m", f"benchmarks.{name}"], check=True)
