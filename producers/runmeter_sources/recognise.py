@@ -60,13 +60,17 @@ class Recogniser:
 
 
 def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
-    if _JSON_START.match(head):
-        return JsonValues(out) if identify(_json_keys(head))[0] else None
+    if _JSON_START.match(head) and identify(_json_keys(head))[0]:
+        return JsonValues(out)
     if _JOURNAL_START.match(head):
         return Journal(out)
     if sql_dump.holds_known_rows(head):
         return sql_dump.SqlDump(out)
     for line in _TELLING_LINE.findall(head + "\n" if whole else head):
+        if line.startswith(("{", "[{")):  # the lines before it are bad rows
+            if identify(_json_keys(line))[0]:
+                return JsonValues(out)
+            continue
         if separator := talend.separator_of(line):
             return talend.TalendLines(out, separator)
         if delimited.header_layout(line):

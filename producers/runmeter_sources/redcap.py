@@ -21,7 +21,7 @@ _LEVELS: dict[str, tuple[Level, Outcome | None]] = {
     "ERROR": ("error", "failure"),
     "DEBUG": ("debug", None),
 }
-_COUNT_NAME = re.compile(r"(?:^|\.)(?:inserts|updates|deletes|n|n_\w+|\w+_n|\w*(?:count|rows))$")
+_COUNT_NAME = re.compile(r"(?:^|\.)(?:inserts|updates|deletes|n|n_\w+|\w+_n|(?:\w+_)?(?:count|rows))$")
 _FRACTION = re.compile(r"(?<=\d\d:\d\d:\d\d)\.\d+")
 
 
@@ -47,9 +47,8 @@ class RedcapRows:
         started, logged = (_FRACTION.sub("", text(row[key])) for key in ("scriptruntime", "logdate"))
         run_id = content_id("redcap", project, instance, script, started)
         seq = self.out.number("\n".join((run_id, logged, level_name, f"{seconds:.3f}", written)))
-        order = start // SECOND * SECOND + (
-            duration or 0
-        )  # durations are cumulative, and finer than log_date
+        # Durations are cumulative, and finer than log_date.
+        order = start // SECOND * SECOND + (duration or 0)
 
         summary = decode_text(written)
         stored = _as_stored(written, summary)

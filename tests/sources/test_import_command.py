@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -87,6 +88,12 @@ def test_another_zone_is_refused_whole_and_replace_corrects_the_runs(server, tmp
     assert (done.returncode, "--replace" in done.stderr, server.rows(query)) == (1, True, [(2, 2)])
     server.cli("import", path, "--timezone", "Europe/Paris", "--replace")
     assert server.rows(query) == [(1, 2), (1, 2)]
+
+
+def test_replace_erases_nothing_for_input_that_cannot_be_read_twice(server, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    done = server.cli("import", "--replace", tmp_path / "pipe", check=False)
+    assert (done.returncode, "reads its input twice" in done.stderr) == (2, True)
 
 
 def test_a_misspelt_zone_is_named(server):

@@ -48,10 +48,12 @@ def test_tables_of_different_lengths_unnest_and_counts_are_not_doubled(store):
         "update_records": [{"id": 9}],
         "deletes": [7],
         "report": ["weekly.Rmd"],
+        "account": [5],
         "nothing": {},
     }
     store.load(json_lines(job_log(summary)))
     assert changes(store) == [
+        ("account", {"account": 5}),
         ("changed", {"id": 1, "Sepal.Length": 5.1}),
         *[("changed", {"id": 2})] * 2,
         ("report", {"report": "weekly.Rmd"}),
@@ -123,6 +125,11 @@ def test_a_dump_with_microseconds_and_no_id_is_the_same_run_as_the_table(store):
     )
     store.load(json_lines(dumped), json_lines(job_log([{"k": 1}], id=21)))
     assert store.rows("SELECT (SELECT count() FROM runs), (SELECT count() FROM changes)") == [(1, 1)]
+
+
+def test_a_file_whose_first_line_is_damaged_still_loads(store):
+    assert store.load('ation": 1.5}\n' + json_lines(job_log()), refused=1)[0][0] == "line 1"
+    assert store.rows("SELECT count() FROM runs") == [(1,)]
 
 
 def test_bad_rows(store):

@@ -3,6 +3,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -59,8 +60,8 @@ def command(
             "a".encode(encoding)
         except LookupError as error:
             raise click.BadParameter(str(error), param_hint="--encoding") from error
-    if replace and STDIN in inputs:
-        raise click.UsageError("--replace reads its input twice, so it cannot read standard input")
+    if replace and any(name in (STDIN, "/dev/stdin") or _is_pipe(name) for name in inputs):
+        raise click.UsageError("--replace reads its input twice, so it cannot read standard input or a pipe")
     if follow and (replace or (STDIN in inputs and len(inputs) > 1)):
         raise click.UsageError("--follow goes neither with --replace nor with both standard input and files")
     if replace:
@@ -82,6 +83,13 @@ def command(
     except ZoneClash as clash:
         raise click.ClickException(f"the import was refused: {clash} with all of that run's files") from clash
     sys.exit(_summarise(shipper.tally, output_format))
+
+
+def _is_pipe(name: str) -> bool:
+    try:
+        return Path(name).is_fifo()
+    except OSError:  # a database URL can be too long for a path
+        return False
 
 
 def _warner(limit: int | None) -> Callable[[str], None]:
