@@ -50,7 +50,7 @@ def pages(lines, children):
         ("Job page", lambda n: f"/jobs/job_{n}", "Time by step"),
         ("Jobs", lambda n: "/jobs", "job_"),
         ("Failures by cause", lambda n: "/logs", "timeout after # s"),
-        ("Search of every log line", lambda n: f"/logs?q={RARE_TEXT.replace(' ', '+')}", "Lines"),
+        ("Search of every log line", lambda n: f"/logs?q={RARE_TEXT.split()[0]}+{n}", "Lines"),
     ]
 
 

@@ -109,7 +109,12 @@ def with_runmeter(warehouse, runs, folder, repeats):
     [(size,)] = rows(
         warehouse, "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND database = currentDatabase()"
     )
-    return [timed(lambda sql: rows(warehouse, sql), ours, repeats) for ours, _ in QUESTIONS.values()], size
+
+    def ask(sql):
+        # Otherwise a repeated question would skip the rows that did not match the time before.
+        return rows(warehouse, f"{sql} SETTINGS use_query_condition_cache = 0")
+
+    return [timed(ask, ours, repeats) for ours, _ in QUESTIONS.values()], size
 
 
 def with_mariadb(folder, repeats):

@@ -36,7 +36,10 @@ def ancestors_of(reader: Reader, runs: Sequence[Row]) -> dict[str, list[Row]]:
 def root_of(run: Row, ancestors: Sequence[Row]) -> str:
     line = [run, *ancestors]
     stated = next((one["root_id"] for one in line if one["root_id"]), None)
-    return str(stated or line[-1]["parent_id"] or line[-1]["run_id"])
+    ids, beyond = [one["run_id"] for one in line], line[-1]["parent_id"]
+    if beyond in ids:  # the parents form a ring
+        beyond = min(ids[ids.index(beyond) :])
+    return str(stated or beyond or ids[-1])
 
 
 def resolve_aliases(reader: Reader, runs: Sequence[Row]) -> Sequence[Row]:

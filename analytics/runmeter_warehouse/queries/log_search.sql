@@ -5,7 +5,9 @@ WITH
     {words:Array(String)} AS words,
     hits AS MATERIALIZED
     (
-        SELECT run_id, nullIf(toString(e.step), '') AS step, ts, level, message, code, [toUnixTimestamp64Micro(ts), emitter, seq] AS place
+        SELECT
+            run_id, nullIf(toString(e.step), '') AS step, ts, level, message, code,
+            [toUnixTimestamp64Micro(ts), toInt64(cityHash64(run_id)), emitter, seq] AS place
         FROM events AS e FINAL
         -- Repeats of an event are alike, so they can be sifted before they are merged.
         PREWHERE kind = 'log'
@@ -18,7 +20,7 @@ WITH
             AND (empty({run_ids:Array(String)}) OR run_id IN {run_ids:Array(String)})
             AND (wanted_job IS NULL OR run_id IN (SELECT run_id FROM run_index WHERE job = wanted_job))
             AND (wanted_project IS NULL OR run_id IN (SELECT run_id FROM run_index WHERE project = wanted_project))
-        ORDER BY ts DESC, emitter DESC, seq DESC
+        ORDER BY ts DESC, toInt64(cityHash64(run_id)) DESC, emitter DESC, seq DESC
         LIMIT coalesce({limit:Nullable(UInt32)}, 100)
     )
 SELECT ts, hits.run_id AS run_id, project, job, step, level, message, code, place

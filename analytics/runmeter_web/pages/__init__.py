@@ -1,5 +1,6 @@
 """The dashboard: one module for each page, and a template of the same name."""
 
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Route
 
 from runmeter_web.pages import changes, console, jobs, logs, overview, run, runs, sign_in
@@ -7,13 +8,20 @@ from runmeter_web.pages.frame import page, problem
 
 __all__ = ["ROUTES", "problem"]
 
+
+class AnyText(PathConvertor):
+    regex = "(?s:.*)"  # a name may hold a slash, or a line break
+
+
+register_url_convertor("text", AnyText())
+
 ROUTES = [
     page("/", "overview.html", overview.show),
     page("/runs", "runs.html", runs.show),
-    page("/runs/{run:path}", "run.html", run.show),
-    page("/explain/{run:path}", "explain.html", run.explanation),
+    page("/runs/{run:text}", "run.html", run.show),
+    page("/explain/{run:text}", "explain.html", run.explanation),
     page("/jobs", "jobs.html", jobs.show_all),
-    page("/jobs/{job:path}", "job.html", jobs.show_one),
+    page("/jobs/{job:text}", "job.html", jobs.show_one),
     page("/logs", "logs.html", logs.show),
     page("/changes", "changes.html", changes.show),
     page("/sql", "console.html", console.show),

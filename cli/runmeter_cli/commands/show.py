@@ -49,7 +49,7 @@ def _tree(nodes: list[Row]) -> Iterator[str]:
         notes = [meter_text(meter) for meter in node["meters"]]
         if node["left_out"]:
             notes.append(f"{node['left_out']:,} more steps or child runs (see --all)")
-        shown = click.style(f"{status:<9}", fg=COLOURS.get(node["status"]))
+        shown = click.style(status, fg=COLOURS.get(node["status"])) + " " * (9 - len(status))
         duration = duration_text(node["duration_ms"])
         yield f"{name:<{width}}  {shown}  {duration:>11}  {printable(' · '.join(notes))}".rstrip()
 
