@@ -17,13 +17,14 @@ from clickhouse_connect.driver.exceptions import DatabaseError
 from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse, WarehouseError, explained
 
 MAX_QUERY_BYTES = 60_000
+MAX_ANSWER_BYTES = 128 * 2**20  # as JSON, which takes several times that to decode
 QUERIES_AT_ONCE = 4
 TURN_WAIT_S = 5
 LIMITS = {
     "max_execution_time": 30,
     "max_memory_usage": 2 * 2**30,
     "max_result_rows": 1_000_000,
-    "max_result_bytes": 256 * 2**20,
+    "max_result_bytes": MAX_ANSWER_BYTES,
 }
 OUTPUT = {
     "date_time_output_format": "iso",
@@ -81,7 +82,9 @@ def _answer(warehouse: Warehouse, sql: str, limit: int | None) -> Answer:
     try:
         with explained(), closing(client):
             query = _checked(warehouse, client, sql, limit)
-            return msgspec.json.decode(client.raw_query(query, fmt="JSON"), type=Answer)
+            if len(text := client.raw_query(query, fmt="JSON")) > MAX_ANSWER_BYTES:
+                raise QueryError(f"the answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MiB")
+            return msgspec.json.decode(text, type=Answer)
     except WarehouseError as error:
         raise QueryError(re.sub(r"^.*?DB::Exception: ", "", str(error), flags=re.DOTALL)) from error
 
