@@ -141,8 +141,18 @@ def _purge_runs(warehouse: Warehouse) -> list[str]:
         through = moment(group["through"])
         for ids in literal_lists(group["keys"]):
             mutate(warehouse, "run_folds", "DELETE", f"run_id IN {ids} AND last_received_at <= {through}")
+            _purge_incidents(warehouse, ids)
             for table in others:
                 mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
             mutate(warehouse, "events", "DELETE", f"run_id IN {ids} AND received_at <= {through}")
             survivors += warehouse.select(f"SELECT DISTINCT run_id FROM events WHERE run_id IN {ids}")
     return [row["run_id"] for row in survivors]
+
+
+def _purge_incidents(warehouse: Warehouse, run_ids: str) -> None:
+    """An incident quotes several runs and has several versions, so it goes whole."""
+    found = warehouse.select(
+        f"SELECT DISTINCT id FROM incident_records WHERE arrayExists(run -> run IN {run_ids}, run_ids)"
+    )
+    for ids in literal_lists([row["id"] for row in found]):
+        mutate(warehouse, "incident_records", "DELETE", f"id IN {ids}")

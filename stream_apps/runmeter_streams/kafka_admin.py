@@ -2,6 +2,7 @@
 
 import logging
 import re
+from concurrent.futures import Future
 from typing import Any
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
@@ -85,7 +86,9 @@ class KafkaAdmin:
 
     def topic_config(self, name: str) -> dict[str, Any]:
         resource = ConfigResource(ResourceType.TOPIC, name)
-        return dict(self.client.describe_configs([resource], request_timeout=self.timeout)[resource].result())
+        return dict(
+            self._wait(self.client.describe_configs([resource], request_timeout=self.timeout)[resource])
+        )
 
     def end_offsets(self) -> dict[Partition, int]:
         """Of each partition that the workers consume and that holds any message."""
@@ -95,7 +98,7 @@ class KafkaAdmin:
         asked = self.client.list_consumer_group_offsets(
             [ConsumerGroupTopicPartitions(group)], request_timeout=self.timeout
         )
-        return {(one.topic, one.partition): one.offset for one in asked[group].result().topic_partitions}
+        return {(one.topic, one.partition): one.offset for one in self._wait(asked[group]).topic_partitions}
 
     def lag(self, group: str) -> dict[Partition, int]:
         committed = self.committed_offsets(group)
@@ -105,11 +108,15 @@ class KafkaAdmin:
         }
 
     def member_count(self, group: str) -> int:
-        return len(
-            self.client.describe_consumer_groups([group], request_timeout=self.timeout)[group]
-            .result()
-            .members
-        )
+        asked = self.client.describe_consumer_groups([group], request_timeout=self.timeout)
+        return len(self._wait(asked[group]).members)
+
+    def _wait(self, answer: Future[Any]) -> Any:
+        """A request to a group's coordinator that meets a broker's restart may never be answered."""
+        try:
+            return answer.result(self.timeout + 1)
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
     def _use_broker_clock(self, name: str) -> None:
         """A broker makes a topic with its own defaults when a job publishes before the first start."""
@@ -118,9 +125,9 @@ class KafkaAdmin:
             if self.topic_config(name)[setting].is_default:
                 entry = ConfigEntry(setting, value, incremental_operation=AlterConfigOpType.SET)
                 resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
-                self.client.incremental_alter_configs([resource], request_timeout=self.timeout)[
-                    resource
-                ].result()
+                self._wait(
+                    self.client.incremental_alter_configs([resource], request_timeout=self.timeout)[resource]
+                )
         except KafkaException as error:
             log.warning("could not check that %s has %s=%s: %s", name, setting, value, error)
 
@@ -138,4 +145,4 @@ class KafkaAdmin:
 
     def _offsets(self, partitions: list[TopicPartition], spec: OffsetSpec) -> dict[Partition, int]:
         asked = self.client.list_offsets(dict.fromkeys(partitions, spec), request_timeout=self.timeout)
-        return {(one.topic, one.partition): answer.result().offset for one, answer in asked.items()}
+        return {(one.topic, one.partition): self._wait(answer).offset for one, answer in asked.items()}

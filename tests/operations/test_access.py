@@ -98,7 +98,7 @@ def test_tokens_from_the_environment_may_overlap_in_time_but_not_in_scope(tmp_pa
         "SELECT * FROM merge('system', '^disks$')",
         "SELECT * FROM (EXPLAIN SELECT * FROM system.disks)",
         "SELECT number FROM numbers(2000000)",
-        "SELECT repeat('\\1', 1000000) FROM numbers(23)",
+        "SELECT repeat(char(1), 1000000) FROM numbers(23)",
         "SELECT " + "(" * 5000 + "1" + ")" * 5000,
     ],
     ids=lambda query: query[:60],

@@ -78,6 +78,15 @@ def test_an_interrupted_erasure_is_finished_later_and_spares_what_was_sent_since
         assert rows(warehouse, "SELECT label, count FROM meters") == [("new", 5)]
 
 
+def test_an_incident_that_quotes_an_erased_run_goes_whole(warehouse):
+    put(warehouse, a_run("gone"), a_run("kept"))
+    for incident, run_ids in ("both", ["kept"]), ("both", ["gone", "kept"]), ("other", ["kept"]):
+        columns = "id, run_id, run_ids"
+        rows(warehouse, f"INSERT INTO incident_records ({columns}) SELECT '{incident}', 'kept', {run_ids}")
+    erase_runs(warehouse, "gone")
+    assert rows(warehouse, "SELECT id FROM incident_records") == [("other",)]
+
+
 def test_erased_text_leaves_the_disk(warehouse):
     def files_with(text):
         files = [path for path in warehouse.folder.rglob("*") if path.suffix == ".bin"]

@@ -1,14 +1,13 @@
 import click
 
 from runmeter_cli import admin
-from runmeter_cli.asking import limit_option
 from runmeter_cli.output import format_option, print_rows, printable
 
 ids_argument = click.argument("ids", nargs=-1, type=int, metavar="[ID]...")
 
 
 @click.group(invoke_without_command=True)
-@limit_option
+@click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True)
 @format_option
 @click.pass_context
 def command(context: click.Context, limit: int, output_format: str) -> None:
