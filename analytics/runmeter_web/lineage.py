@@ -28,7 +28,8 @@ def ancestors_of(reader: Reader, runs: Sequence[Row]) -> dict[str, list[Row]]:
     for run in runs:
         line = {run["run_id"]: (above := run)}
         while above["parent_id"] in known and above["parent_id"] not in line:
-            above = line[above["parent_id"]] = known[above["parent_id"]]
+            above = known[above["parent_id"]]
+            line[above["run_id"]] = above
         lines[run["run_id"]] = list(line.values())[1:]
     return lines
 
