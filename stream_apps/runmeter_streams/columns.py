@@ -15,7 +15,8 @@ from runmeter_schemas.events import Event, Long, RunHeader
 # pyruhvro ignores bytes after a record. So a mark is appended to each body and read as one more field:
 # if anything else is read there, the body was too long or too short.
 _END_MARK, _END_VALUE = b"\xb6\xc9\xd3\xa5\x09", 1_247_441_499
-_STOPPER = b"\x00" + _END_MARK  # an empty run id, then a union branch that does not exist
+# An empty run id, then a union branch that does not exist, and whose number the error gives.
+_STOPPER, _STOPPER_BRANCH = b"\x00\xb8\xc9\xd3\xa5\x09", "1247441500"
 _schema = json.loads(AVRO_SCHEMA_PATH.read_text())
 _schema["fields"].append({"name": "end", "type": "long"})
 _MARKED_SCHEMA = json.dumps(_schema, separators=(",", ":"))
@@ -110,7 +111,7 @@ def _parse_only(bodies: list[bytes]) -> None:
     try:
         pyruhvro.deserialize_array([*bodies, _STOPPER], _MARKED_SCHEMA)
     except ValueError as error:
-        if str(_END_VALUE) not in str(error):
+        if _STOPPER_BRANCH not in str(error):
             raise
 
 
