@@ -11,8 +11,9 @@ Key = tuple[str, ...]  # the names of the steps and child jobs that lead to a no
 Span = tuple[int, int]  # microseconds
 Executions = Mapping[tuple[str, str | None], list[Span]]  # by run id and step
 
-# Some tools give times to the second, so a step can seem to end after the next has begun.
-CLOCK_SLOP_US = 1_000_000
+# A step can seem to end after the next has begun: hosts' clocks differ, and some tools give whole seconds.
+CLOCK_SLOP_US = 50_000
+SECOND_US = 1_000_000
 
 
 @dataclass
@@ -36,10 +37,14 @@ class _Timed:
 
     def chain(self, start: int, end: int) -> Iterator[tuple["_Timed", int, int]]:
         """Back from `end`: the inner span that finished last, then the one that it waited for, and so on."""
-        index = bisect_right(self.inner, end + CLOCK_SLOP_US, key=lambda span: span[0])
-        while (index := index - 1) >= 0 and self.inner[index][0] > start:
+        slop = CLOCK_SLOP_US if start % SECOND_US else SECOND_US
+        index = len(self.inner)
+        while end > start:
+            index = bisect_right(self.inner, end + slop, hi=index, key=lambda span: span[0]) - 1
+            if index < 0 or self.inner[index][0] <= start:
+                return
             inner_end, inner_start, owner = self.inner[index]
-            if inner_end - end <= min(CLOCK_SLOP_US, (inner_end - inner_start) / 2) and end > start:
+            if inner_end - end <= (inner_end - inner_start) / 2:
                 yield owner, max(start, inner_start), min(end, inner_end)
                 end = max(start, inner_start)
 

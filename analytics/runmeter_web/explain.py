@@ -113,9 +113,10 @@ def _delays(now: Profile, usual: Profile) -> list[Delay]:
         joined[key] = on_path - worked
     # A step that overtook its parallel neighbours first used up the time that it usually has to spare.
     overtakers = {key: extra[key] for key in +joined}
-    if (spare := min(-joined.total(), sum(overtakers.values()))) > 0:
+    overtime = sum(overtakers.values())
+    if (spare := min(-joined.total(), overtime)) > 0:
         for key, time in overtakers.items():
-            extra[key] -= spare * time / sum(overtakers.values())
+            extra[key] -= spare * time / overtime
     delays = [_split(key, time / 1000, now, usual) for key, time in extra.items()]
     if joined.total() > 0:
         reason = "work that usually overlaps ran in turn"

@@ -14,6 +14,7 @@ from runmeter_web.reader import Reader, Rows
 
 BAD = ("failure", "lost")
 SHOWN = 100
+UNFOLDED = 20
 _URGENCY = {"failure": 0, "lost": 1, "running": 2, "stopped": 3}
 
 
@@ -25,6 +26,7 @@ class Node:
     children: list["Node"] = field(default_factory=list)
     meters: list[Row] = field(default_factory=list)
     left_out: int = 0  # of a run's steps and child runs
+    folded: bool = False  # what is beneath it was not fetched
 
     @property
     def run_id(self) -> str:
@@ -81,18 +83,22 @@ class Forest:
 
 
 def grow(reader: Reader, roots: Sequence[Row], most: int | None = None) -> Forest:
-    """With `most`, keep that many child runs a level and steps a run: the failed first, then the longest."""
+    """With `most`, keep that many child runs a level and steps a run: the failed first, then the longest.
+
+    On a crowded level, the runs that succeeded are then also left folded.
+    """
     runs = {run["run_id"]: _run_node(run) for run in roots}
     level, below = list(runs), []
     for _ in range(lineage.MAX_DEPTH):
         found = [run for run in lineage.children_of(reader, level) if run["run_id"] not in runs]
-        kept = _most_telling(found, most, runs, "parent_id")
-        if not (level := [run["run_id"] for run in kept]):
+        below += (kept := _most_telling(found, most, runs, "parent_id"))
+        crowded = most is not None and len(kept) > UNFOLDED
+        runs |= {run["run_id"]: _run_node(run, crowded and run["status"] == "success") for run in kept}
+        if not (level := [run["run_id"] for run in kept if not runs[run["run_id"]].folded]):
             break
-        runs |= {run["run_id"]: _run_node(run) for run in kept}
-        below += kept
 
-    steps, meters = reader.about("run_steps", runs), reader.about("run_meters", runs)
+    unfolded = [run_id for run_id, node in runs.items() if not node.folded]
+    steps, meters = reader.about("run_steps", unfolded), reader.about("run_meters", unfolded)
     places = _Places(runs, steps)
     by_run = defaultdict(list)
     for step in steps:
@@ -139,6 +145,7 @@ def flatten(reader: Reader, tree: Node) -> list[Row]:
             **node.row,
             "meters": node.meters,
             "left_out": node.left_out,
+            "folded": node.folded,
             "root_cause": reason_for(reader, node) if node in cause else None,
         }
         for depth, node in tree.walk()
@@ -169,8 +176,8 @@ class _Places:
         return node
 
 
-def _run_node(run: Row) -> Node:
-    return Node("run", run["job"] or run["run_id"], run)
+def _run_node(run: Row, folded: bool = False) -> Node:
+    return Node("run", run["job"] or run["run_id"], run, folded=folded)
 
 
 def _most_telling(rows: list[Row], most: int | None, runs: dict[str, Node], owner: str) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from datetime import datetime, time, timedelta
+from datetime import datetime, timedelta
 
 from runmeter import transport
 from runmeter.settings import Settings
@@ -17,10 +17,10 @@ REJECTED_BANDS = {"normal": [0, 2], "high": [2, 5], "critical": [5, None]}
 class Night:
     """What happened on one night. `ago` is 0 for the last."""
 
-    def __init__(self, ago: int, midnight: datetime) -> None:
+    def __init__(self, ago: int, start: datetime) -> None:
         self.ago = ago
-        self.midnight = midnight
-        self.is_quiet = midnight.weekday() in (0, 6)  # it follows a day of the weekend
+        self.start = start
+        self.is_quiet = start.weekday() in (0, 6)  # it follows a day of the weekend
         self.chance = random.Random(ago)
         self.messages: list[Message] = []
 
@@ -28,8 +28,8 @@ class Night:
         return round(usual * (0.6 if self.is_quiet else 1) * self.chance.uniform(0.95, 1.05))
 
     def run(self, hour: float, project: str, source: str, job: Callable[["Night", Writer], None]) -> None:
-        start = self.midnight + timedelta(hours=hour, seconds=self.chance.uniform(0, 20))
-        writer = Writer(self.messages, self.chance, start, job.__name__, project=project, source=source)
+        began = self.start + timedelta(hours=hour, seconds=self.chance.uniform(0, 20))
+        writer = Writer(self.messages, self.chance, began, job.__name__, project=project, source=source)
         try:
             with writer:
                 job(self, writer)
@@ -45,7 +45,7 @@ def extract_orders(night: Night, run: Writer) -> None:
     with run.step("look up customers"):
         run.work(night.rows(38_000) / (25 if night.ago == 0 else 90), read=night.rows(38_000))
     with run.step("write staging"):
-        run.work(rows / 1400, written=rows)
+        run.work(night.rows(400_000) / 1400, written=night.rows(400_000))
 
 
 def load_warehouse(night: Night, run: Writer) -> None:
@@ -111,13 +111,13 @@ def export_reports(night: Night, run: Writer) -> None:
         run.work(1100, written=night.rows(140))
     with run.step("upload"):
         if night.ago in (4, 5, 19):
-            run.fail(f"no space left on /exports/{night.midnight:%Y-%m-%d}")
+            run.fail(f"no space left on /exports/{night.start:%Y-%m-%d}")
         run.work(260)
 
 
 def generate(now: datetime) -> Iterator[Message]:
-    """Every night that had ended by `now`, which is in local time."""
-    last = datetime.combine((now - timedelta(hours=8)).date(), time(), now.tzinfo)
+    """The last night has just ended, whatever the time is."""
+    last = (now - timedelta(hours=6.5)).replace(minute=0, second=0, microsecond=0)
     for ago in range(NIGHTS):
         night = Night(ago, last - timedelta(days=ago))
         night.run(0.25, "sales", "hop", extract_orders)

@@ -156,3 +156,18 @@ def test_every_panel_shows_sql_that_runs_and_exports(site):
     for link in links.values():
         status, page = site.request(link, scope="read")
         assert status == 200, (link, page[-3000:])
+
+
+def test_a_readers_limits_do_not_stay_on_the_connection_that_ingestion_shares(warehouse, reader):
+    reader.ask("latest_run")
+    assert warehouse.select("SELECT getSetting('max_result_rows') AS most") == [{"most": 0}]
+
+
+def test_pages_work_on_a_clickhouse_server(launch, clickhouse):
+    server = launch(CLICKHOUSE=clickhouse)
+    server.send(
+        run("it's", log("a\\b"), record("notes", {"id": 1}), status="failure"), run("kid", parent_id="it's")
+    )
+    for path in ("/", "/runs?status=failure", "/runs/it", "/jobs/job", "/logs?q=a%5Cb", "/changes?value=1"):
+        status, page = server.request(path, scope="read")
+        assert status == 200 and "it%27s" in page, (path, page[-900:])

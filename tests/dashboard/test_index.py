@@ -172,8 +172,9 @@ def test_a_large_tree_keeps_its_failures_and_counts_the_rest(warehouse, reader):
         *children,
         run("bad", parent_id="top", status="failure", end=0),
     )
-    few = grown(reader, "top", most=10)
-    assert (len(few.children), few.left_out, few.root_cause()[-1].run_id) == (10, 691, "bad")
+    few = grown(reader, "top", most=30)
+    assert (len(few.children), few.left_out, few.root_cause()[-1].run_id) == (30, 671, "bad")
+    assert [node.run_id for node in few.children if not node.folded] == ["bad"]
     assert len(grown(reader, "top").children) == 701
 
 

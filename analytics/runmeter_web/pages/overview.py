@@ -12,7 +12,7 @@ from runmeter_web.pages.frame import Context, window_end
 from runmeter_web.reader import Reader
 
 DAY = timedelta(days=1)
-TREND = 21 * DAY
+TREND = 20 * DAY
 # The browser adds these up by its own days, and every zone is a whole number of them from UTC.
 QUARTER_HOUR_S = 900
 
@@ -44,9 +44,16 @@ def show(request: Request, reader: Reader) -> Context:
 
 
 def outcomes_by_day(reader: Reader, since: datetime, until: datetime, **job: str | None) -> Context:
+    """Whole days, in any zone: the chart leaves out the day in which its data begins."""
+    since, until = _on_the_hour(since - DAY), _on_the_hour(until) + timedelta(hours=1, microseconds=-1)
     rows = reader.ask("outcomes", since=since, until=until, interval_s=QUARTER_HOUR_S, **job)
     series = {status: [(row["time"], row[status]) for row in rows if row[status]] for status in STATUSES}
     return {
         "outcomes": rows,
         "outcomes_chart": {"kind": "outcomes", "since": since, "until": until, "series": series},
     }
+
+
+def _on_the_hour(moment: datetime) -> datetime:
+    """So that a live page does not redraw a chart that has not changed."""
+    return moment.replace(minute=0, second=0, microsecond=0)

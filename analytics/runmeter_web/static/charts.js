@@ -35,7 +35,7 @@ const KINDS = {
     traces.push(...traces.splice(0, traces[0]?.name === "success" ? 1 : 0));
     return {
       traces, barnorm: shares ? "percent" : "",
-      xaxis: { type: "date", range: [edge(since, -0.5), edge(until, 0.5)], tickformat: "%b %-d" },
+      xaxis: { type: "date", range: [edge(since, 0.5), edge(until, 0.5)], tickformat: "%b %-d" },
       yaxis: shares ? { ticksuffix: "%", hoverformat: ".0f" } : { tickformat: ",~r" },
     };
   },
@@ -91,7 +91,6 @@ async function draw(element) {
   const data = JSON.parse(element.dataset.chart);
   const { traces, xaxis, yaxis, ...rest } = KINDS[data.kind](data);
   const axis = { fixedrange: true, automargin: true, gridcolor: colour("line"), zerolinecolor: colour("edge") };
-  element.classList.add("drawn");
   await Plotly.newPlot(element, traces, {
     paper_bgcolor: "transparent", plot_bgcolor: "transparent", colorway: colour("series").split(" "),
     font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("muted") },
@@ -109,9 +108,15 @@ async function draw(element) {
 
 // plotly is large, so it is fetched only once a page has something to chart, and never holds the page up.
 let plotly;
+const drawn = new Set();
 
-function drawAll(selector) {
-  for (const element of document.querySelectorAll(selector)) {
+function drawNew() {
+  for (const element of drawn) {
+    if (!element.isConnected && drawn.delete(element)) plotly.then(() => Plotly.purge(element));
+  }
+  for (const element of document.querySelectorAll(".chart")) {
+    if (drawn.has(element)) continue;
+    drawn.add(element);
     plotly ??= new Promise((onload) => {
       const src = document.querySelector("meta[name=charts]").content;
       document.head.append(Object.assign(document.createElement("script"), { src, onload }));
@@ -120,6 +125,6 @@ function drawAll(selector) {
   }
 }
 
-drawAll(".chart");
-document.addEventListener("updated", () => drawAll(".chart:not(.drawn)"));
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawAll(".chart"));
+drawNew();
+document.addEventListener("updated", drawNew);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plotly?.then(() => drawn.forEach(draw)));

@@ -36,6 +36,10 @@ def _heading(run: Row) -> Iterator[str]:
     yield printable(" · ".join(filter(None, facts)))
     if run["parent_id"]:
         yield printable(f"Started by {run['parent_id']}")
+    if last := asking.ask("run_journal", run_id=run["run_id"], limit=1):
+        yield printable(
+            f"Journal: up to entry {last[0]['entry']:,} (runmeter journal {short_id(run['run_id'])})"
+        )
     if run["attempts"]:
         chain = (f"{short_id(attempt['run_id'])} {attempt['status']}" for attempt in run["attempts"])
         yield printable(f"Attempts: {' → '.join(chain)}")
@@ -52,6 +56,8 @@ def _tree(nodes: list[Row]) -> Iterator[str]:
         shown = click.style(status, fg=COLOURS.get(node["status"])) + " " * (9 - len(status))
         duration = duration_text(node["duration_ms"])
         yield f"{name:<{width}}  {shown}  {duration:>11}  {printable(' · '.join(notes))}".rstrip()
+    if any(node["folded"] for node in nodes):
+        yield "For the steps and meters of the child runs that succeeded, add --all."
 
 
 def _name(node: Row) -> str:
