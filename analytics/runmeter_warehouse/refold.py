@@ -15,7 +15,7 @@ _BLANK_RUN = f"""UPDATE parameters = NULL, code = NULL, started_at = NULL,
     ending = ({-(2**63)}, 0, '', -1, ''), first_error = ({2**63 - 1}, 0, ''),
     first_seen_at = last_seen_at, first_received_at = last_received_at,
     event_set = {_NO_SET}, error_set = {_NO_SET}, warning_set = {_NO_SET},
-    sent_by_emitter = map(), dropped_by_emitter = map()"""
+    hashed_events = [], sent_by_emitter = map(), dropped_by_emitter = map()"""
 
 
 def runs_by_wholeness(warehouse: Warehouse, run_ids: Sequence[str] | None) -> tuple[list[str], list[str]]:
@@ -28,7 +28,8 @@ def runs_by_wholeness(warehouse: Warehouse, run_ids: Sequence[str] | None) -> tu
             SELECT run_id, sum(stored) >= sum(counted) AS whole FROM (
                 SELECT run_id, count() AS stored, 0 AS counted FROM events FINAL WHERE {scope} GROUP BY run_id
                 UNION ALL
-                SELECT run_id, 0, groupBitmapMerge(event_set) FROM run_folds WHERE {scope} GROUP BY run_id)
+                SELECT run_id, 0, groupBitmapMerge(event_set) + uniqExactArray(hashed_events)
+                FROM run_folds WHERE {scope} GROUP BY run_id)
             GROUP BY run_id ORDER BY run_id"""):
             (whole if row["whole"] else partial).append(row["run_id"])
     return whole, partial

@@ -72,6 +72,8 @@ CREATE TABLE IF NOT EXISTS run_folds
     event_set AggregateFunction(groupBitmap, UInt64) DEFAULT bitmapBuild(event_ids),
     error_set AggregateFunction(groupBitmap, UInt64) DEFAULT bitmapBuild(error_ids),
     warning_set AggregateFunction(groupBitmap, UInt64) DEFAULT bitmapBuild(warning_ids),
+    -- Events that are identified by a hash are not in `event_set`: a bitmap of scattered numbers is slow.
+    hashed_events SimpleAggregateFunction(groupUniqArrayArray, Array(Int64)) CODEC(NONE),
     emitter Int64 EPHEMERAL,
     sent Int64 EPHEMERAL,
     dropped Int64 EPHEMERAL,

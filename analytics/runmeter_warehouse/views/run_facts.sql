@@ -29,7 +29,7 @@ SELECT
     max(f.code) AS code,
     groupBitmapMerge(f.error_set) AS errors,
     groupBitmapMerge(f.warning_set) AS warnings,
-    groupBitmapMerge(f.event_set) AS events_received,
+    groupBitmapMerge(f.event_set) + uniqExactArray(f.hashed_events) AS events_received,
     if(has(mapValues(maxMap(f.sent_by_emitter)) AS sent, 0), NULL, arraySum(sent)) AS events_expected,
     arraySum(mapValues(maxMap(f.dropped_by_emitter))) AS events_dropped,
     max(f.parameters) AS parameters,
