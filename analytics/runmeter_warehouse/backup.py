@@ -37,13 +37,13 @@ class Manifest(msgspec.Struct):
 def back_up(warehouse: Warehouse, file: IO[bytes]) -> None:
     columns = data_tables(warehouse)
     others = sorted(columns.keys() - {*_READ_FIRST, *_READ_LAST})
-    tables = {table: columns[table] for table in (*_READ_FIRST, *others, *_READ_LAST)}
+    tables = {table: columns[table] for table in (*_READ_FIRST, *others, *_READ_LAST) if table in columns}
     manifest = Manifest(FORMAT, datetime.now(UTC), applied_migrations(warehouse), tables)
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for table, names in tables.items():
             query = f"SELECT {', '.join(map(quote_identifier, names))} FROM {quote_identifier(table)}"
             with (
-                warehouse.client() as client,
+                warehouse.patient_client() as client,
                 # Without the wait, a server that fails midway has already answered 200.
                 cast(IO[bytes], client.raw_stream(query, None, {"wait_end_of_query": 1}, "Native")) as rows,
                 archive.open(f"{table}.native", "w", force_zip64=True) as member,
@@ -63,7 +63,7 @@ def restore(warehouse: Warehouse, file: IO[bytes]) -> Manifest:
             )
         for table, names in reversed(manifest.tables.items()):
             if archive.getinfo(member := f"{table}.native").file_size:
-                with warehouse.client() as client, archive.open(member) as rows:
+                with warehouse.patient_client() as client, archive.open(member) as rows:
                     chunks = (chunk for chunk in iter(lambda: rows.read(2**20), b""))
                     client.raw_insert(quote_identifier(table), names, chunks, fmt="Native")
     migrate(warehouse)

@@ -4,7 +4,7 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, LifoQueue
 from typing import Any
@@ -89,6 +89,13 @@ class Warehouse:
                 yield client
             finally:
                 self._idle.put(client)
+
+    @contextmanager
+    def patient_client(self) -> Iterator[Client]:
+        """For a statement over a whole table. Others give up on a server that is silent for five minutes."""
+        patience: dict[str, Any] = {} if self.embedded else {"send_receive_timeout": 12 * 3600}
+        with explained(), closing(self.connect(**patience)) as client:
+            yield client
 
     def query(self, name: str, /, **parameters: Any) -> list[Row]:
         """Run `queries/<name>.sql`."""

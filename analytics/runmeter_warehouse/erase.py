@@ -1,8 +1,7 @@
 """Erasure has two halves: write tombstones, then `purge` whatever they name. Either can be repeated."""
 
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 from clickhouse_connect.driver.binding import format_query_value
@@ -39,45 +38,11 @@ def bury_runs(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
     for ids in literal_lists(run_ids):
         # In Avro, the id and its length follow a prefix of 10 bytes.
         in_avro = f"arrayExists(run -> position(payload, run) IN (12, 13), {ids})"
-        _bury_refusals(warehouse, f"{named} IN {ids} OR (startsWith(payload, '\\xC3\\x01') AND {in_avro})")
+        bury_refusals(warehouse, f"{named} IN {ids} OR (startsWith(payload, '\\xC3\\x01') AND {in_avro})")
 
 
-def find_changes(warehouse: Warehouse, object_name: str | None, fields: Mapping[str, str]) -> list[Row]:
-    """The changes whose record has all of these values, each with the `seqs` of its events."""
-    matches = " AND ".join(
-        f"{format_query_value(value)} = if(JSONType(record, {key}) = 'String', "
-        f"JSONExtractString(record, {key}), JSONExtractRaw(record, {key})) AND JSONHas(record, {key})"
-        for key, value in zip(map(format_query_value, fields), fields.values(), strict=True)
-    )
-    scope = "kind = 'summary'" + (f" AND label = {format_query_value(object_name)}" if object_name else "")
-    return warehouse.select(f"""
-        SELECT DISTINCT run_id, emitter, seqs FROM (
-            SELECT run_id, emitter, [seq] AS seqs, assumeNotNull(data) AS record
-            FROM events WHERE {scope} AND count IS NULL
-            UNION ALL
-            SELECT run_id, emitter, groupArray(seq),
-                arrayStringConcat(arraySort(groupArray((coalesce(order, seq), assumeNotNull(data)))).2)
-            FROM events FINAL WHERE {scope} AND count IS NOT NULL GROUP BY run_id, label, emitter, part)
-        WHERE {matches}""")
-
-
-def bury_changes(warehouse: Warehouse, object_name: str | None, fields: Mapping[str, str]) -> int:
-    """With the dead letters that hold them. The tombstones name events, so they keep none of the values."""
-    changes = find_changes(warehouse, object_name, fields)
-    events = [
-        {"run_id": change["run_id"], "emitter": change["emitter"], "number": seq}
-        for change in changes
-        for seq in change["seqs"]
-    ]
-    bury(warehouse, "event", events)
-    # A record is a JSON value in a flat event, and escaped JSON text in a message.
-    patterns = [
-        rf'"{re.escape(name)}\\?"\s*:\s*(\\?")?{re.escape(value)}\s*[\\",}}]'
-        for name, value in fields.items()
-    ]
-    patterns += ['"summary"', f'"{re.escape(object_name)}"' if object_name else ""]
-    _bury_refusals(warehouse, " AND ".join(f"match(payload, {format_query_value(one)})" for one in patterns))
-    return len(changes)
+def bury_refusals(warehouse: Warehouse, condition: str) -> None:
+    bury(warehouse, "refusal", warehouse.select(f"SELECT id AS number FROM refusals WHERE {condition}"))
 
 
 def purge(warehouse: Warehouse) -> list[str]:
@@ -94,10 +59,6 @@ def purge(warehouse: Warehouse) -> list[str]:
         else:
             mutate(warehouse, "events", "DELETE", f"kind = '{row['subject']}' AND {expired}")
     return _purge_runs(warehouse)
-
-
-def _bury_refusals(warehouse: Warehouse, condition: str) -> None:
-    bury(warehouse, "refusal", warehouse.select(f"SELECT id AS number FROM refusals WHERE {condition}"))
 
 
 def _still_stored(warehouse: Warehouse, subject: str, key: str, arrivals: str) -> list[Row]:

@@ -44,7 +44,7 @@ def moment(microseconds: int) -> str:
 def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> None:
     """Rewrite the parts that hold such rows. `DELETE FROM` would only hide them."""
     if warehouse.select(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
-        with warehouse.client() as client:
+        with warehouse.patient_client() as client:
             client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
 
 

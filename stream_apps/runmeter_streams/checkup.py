@@ -11,6 +11,7 @@ from runmeter_streams.app import consumer_group
 from runmeter_streams.findings import Finding
 from runmeter_streams.kafka_admin import KafkaAdmin
 from runmeter_streams.kafka_checkup import check_kafka
+from runmeter_streams.watch.config import load_config
 from runmeter_warehouse.connection import Warehouse, WarehouseError, explained
 from runmeter_warehouse.migrate import known_migrations, pending_migrations, require_version
 from runmeter_warehouse.refusals import count_refusals
@@ -19,6 +20,10 @@ from runmeter_warehouse.sandbox import QueryError, run_sql
 
 def check_server(warehouse: Warehouse) -> list[Finding]:
     findings = list(_check_store(warehouse))
+    try:
+        load_config(warehouse.settings)
+    except SettingError as error:
+        findings.append(Finding("runmeter.toml", "problem", str(error)))
     if warehouse.settings.kafka:
         findings += check_kafka(warehouse.settings)
         if all(finding.status != "problem" for finding in findings):

@@ -19,6 +19,7 @@ from runmeter_warehouse.connection import Warehouse, WarehouseError
 from runmeter_warehouse.refusals import count_refusals
 
 _FRESH_S = 2
+_STUCK_S = 5
 _KAFKA_WAIT_S = 3
 
 
@@ -35,6 +36,7 @@ class Health:
         self.reachable = dict.fromkeys(self.probes, True)
         self.probed_at = 0.0
         self.probing = threading.Lock()
+        self.awaited = ("", 0.0)  # the service that is being asked, and since when
         self.routes = [
             Route("/healthz", self.alive),
             Route("/readyz", self.ready),
@@ -61,16 +63,26 @@ class Health:
 
     def _probe(self) -> None:
         """One at a time and not too often, since asking needs no token."""
-        if time.monotonic() < self.probed_at + _FRESH_S or not self.probing.acquire(blocking=False):
+        if time.monotonic() < self.probed_at + _FRESH_S:
+            return
+        if not self.probing.acquire(blocking=False):
+            service, since = self.awaited
+            if service and time.monotonic() > since + _STUCK_S:
+                self._note(service, False)
             return
         try:
             for service, probe in self.probes.items():
+                self.awaited = service, time.monotonic()
                 try:
                     probe()
-                    self.reachable[service] = True
+                    self._note(service, True)
                 except (WarehouseError, KafkaException):
-                    self.reachable[service] = False
-                metrics.REACHABLE.labels(service).set(self.reachable[service])
+                    self._note(service, False)
             self.probed_at = time.monotonic()
         finally:
+            self.awaited = "", 0.0
             self.probing.release()
+
+    def _note(self, service: str, reachable: bool) -> None:
+        self.reachable[service] = reachable
+        metrics.REACHABLE.labels(service).set(reachable)

@@ -28,6 +28,7 @@ from runmeter_streams.tokens import Tokens
 from runmeter_warehouse import erase, retention
 from runmeter_warehouse.backup import back_up
 from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.erase_record import Record, bury_changes, find_changes
 from runmeter_warehouse.refold import runs_by_wholeness
 from runmeter_warehouse.refusals import latest_refusals
 from runmeter_warehouse.tables import drop_replaced_parts
@@ -43,9 +44,7 @@ class Erasure(Order):
     run_ids: list[Annotated[str, Meta(min_length=1)]]
 
 
-class RecordErasure(Order):
-    fields: Annotated[dict[str, str], Meta(min_length=1, max_length=20)]
-    object: str | None = None
+class RecordErasure(Record):
     count_only: bool = False
 
 
@@ -99,11 +98,12 @@ class Operations:
     def erase_record(self, asked: RecordErasure) -> dict[str, int]:
         self._wait_for_workers()
         if asked.count_only:
-            return {"changes": len(erase.find_changes(self.warehouse, asked.object, asked.fields))}
-        changes = erase.bury_changes(self.warehouse, asked.object, asked.fields)
+            return {"changes": len(find_changes(self.warehouse, asked))}
+        changes = bury_changes(self.warehouse, asked)
         sweep(self.warehouse)
         drop_replaced_parts(self.warehouse)
-        return {"changes": changes}
+        near = find_changes(self.warehouse, Record(asked.fields, asked.object, anywhere=True))
+        return {"changes": changes, "near_matches": len(near)}
 
     def rebuild_runs(self, asked: Rebuild) -> dict[str, int]:
         whole, partial = runs_by_wholeness(self.warehouse, asked.run_ids)
@@ -141,7 +141,7 @@ class Operations:
                 raise HTTPException(503, "nothing was erased: the workers are behind. Try again later")
             time.sleep(0.2)
 
-    def _route(self, path: str, shape: type[Order], work: Callable[[Any], object]) -> Route:
+    def _route(self, path: str, shape: type[msgspec.Struct], work: Callable[[Any], object]) -> Route:
         async def endpoint(request: Request) -> Response:
             self.tokens.require(request, "admin")
             try:

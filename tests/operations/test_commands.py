@@ -4,13 +4,18 @@ import json
 import os
 import stat
 import zipfile
+from contextlib import closing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from runmeter import api
+from runmeter.settings import Settings
 from runmeter_streams.tokens import Tokens
 from runmeter_warehouse.backup import BackupError, restore
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.migrate import store_id
+from runmeter_warehouse.sandbox import run_sql
 from tests.operations.samples import a_run, everything
 from tests.support.server import Server
 
@@ -26,8 +31,12 @@ def test_erase_asks_first_then_takes_a_run_or_a_record(own_server):
     assert server.cli("erase", "erase-f", input="n\n", check=False).returncode == 1
     assert server.rows("SELECT count() FROM runs WHERE run_id LIKE 'erase-%'") == [(2,)]
     assert "Erased 1 run" in server.cli("erase", "erase-f", input="y\n").stdout
+    nested = {"run_id": "nested", "kind": "summary", "label": "invoices", "data": {"lines": [{"ID": 123.0}]}}
+    server.request("/api/v1/events", nested)
     said = server.cli("erase", "--record", "id=123", "--object", "invoices", input="y\n").stdout
     assert "Erase 1 change" in said
+    assert "1 more have the value" in said
+    assert server.cli("erase", "--record", "id=123", "--anywhere", "--yes").stdout == "Erased 1 change(s).\n"
     assert server.rows("SELECT run_id, record FROM changes") == [("erase-second", '{"id": 1234}')]
     assert "Rebuilt 0 run(s).\nLeft 1 " in server.cli("rebuild", "erase-s").stdout
 
@@ -97,11 +106,11 @@ def test_metrics_count_what_is_written_and_refused(own_server):
 
 
 def test_a_backup_restores_whole_into_an_embedded_store_and_moves_to_a_server(
-    own_server, launch, clickhouse, tmp_path
+    own_server, clickhouse, tmp_path
 ):
     own_server.send(a_run("backed-up"))
     own_server.request("/api/v1/events", b"\xff\x00 binary")
-    expected = everything(own_server.rows)
+    expected = everything(own_server.sql)
     own_server.cli("backup", first := tmp_path / "first.zip")
     assert stat.S_IMODE(first.stat().st_mode) == 0o600
     assert "Stop it" in own_server.cli("restore", first, check=False).stderr
@@ -111,11 +120,19 @@ def test_a_backup_restores_whole_into_an_embedded_store_and_moves_to_a_server(
     Tokens(stopped.settings)
     stopped.settings.served_url_file.write_text(stopped.url)  # as a server leaves it
     stopped.cli("backup", second := tmp_path / "second.zip")
+    (stopped.home / "runmeter.toml").write_text("[unfinished")
     seen = findings(stopped.cli("doctor", "--format", "json", check=False))
-    assert (seen["server"][0], seen["migrations"][0]) == ("problem", "ok")
-    for backup in (second, first):
-        stopped.cli("restore", backup, CLICKHOUSE=clickhouse)
-    assert everything(launch("serve", CLICKHOUSE=clickhouse).rows) == expected
+    assert [seen[check][0] for check in ("server", "migrations", "runmeter.toml")] == [
+        "problem",
+        "ok",
+        "problem",
+    ]
+    with closing(Warehouse(Settings({"CLICKHOUSE": clickhouse}))) as moved:
+        for _ in range(2):
+            with second.open("rb") as file:
+                restore(moved, file)
+        assert everything(lambda query: run_sql(moved, query).data) == expected
+        assert store_id(moved) not in str(own_server.rows("SELECT id FROM migrations"))
 
 
 @pytest.mark.parametrize("harm", ["cut", "flipped", "newer"])

@@ -11,6 +11,7 @@ from runmeter_streams import dead_letters
 from runmeter_streams.erasure import expire, sweep
 from runmeter_streams.rebuild import rebuild
 from runmeter_warehouse import erase, refold, retention
+from runmeter_warehouse.erase_record import Record, bury_changes
 from runmeter_warehouse.tables import data_tables, drop_replaced_parts
 from tests.operations.samples import DAY, NOW, a_run, everything
 from tests.support.server import eventually
@@ -118,8 +119,8 @@ def test_one_records_changes_are_erased_everywhere_and_nothing_else(warehouse):
         Message(RunHeader("d"), [Event(0, 0, "summary", label="invoices", data='{"id":"123"}')]),
     ]
     put(warehouse, *topic, at=NOW)
-    assert erase.bury_changes(warehouse, "invoices", {"id": "123", "name": ""}) == 0
-    assert erase.bury_changes(warehouse, "invoices", {"id": "123"}) == 2
+    assert bury_changes(warehouse, Record({"id": "123", "name": ""}, "invoices")) == 0
+    assert bury_changes(warehouse, Record({"id": "123"}, "invoices")) == 2
     sweep(warehouse)
     for _ in range(2):
         assert rows(

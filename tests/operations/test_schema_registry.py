@@ -123,13 +123,17 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
         return sum(map(float, re.findall(rb"^runmeter_lag_messages\S+ (\S+)", text.getvalue(), re.MULTILINE)))
 
     eventually(lag, 3)
+    assert server.request("/readyz")[0] == 200
     registry.down = False
     server.expect(
         "SELECT run_id, events_received FROM runs ORDER BY 1", [("ours", 9), ("smaller", 1), ("theirs", 9)]
     )
     server.expect("SELECT reason LIKE '%registry schema 99%' FROM dead_letters", [(1,)])
     eventually(lag, 0)
-    assert server.request("/api/v1/erase-record", {"fields": {"id": "123"}}, "admin") == (200, {"changes": 2})
+    assert server.request("/api/v1/erase-record", {"fields": {"id": "123"}}, "admin") == (
+        200,
+        {"changes": 2, "near_matches": 0},
+    )
 
 
 def test_dead_letters_are_stored_once_the_registry_is_set(registry, warehouse, monkeypatch):

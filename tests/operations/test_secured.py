@@ -9,6 +9,7 @@ from urllib.parse import quote
 import psutil
 import pytest
 
+from runmeter import api
 from runmeter_cli.local_kafka import local_kafka
 from tests.support.clickhouse_front import ClickHouseFront
 from tests.support.server import Process, Server, eventually
@@ -101,12 +102,17 @@ def test_an_unknown_certificate_is_refused(secured, monkeypatch):
     assert (done.returncode, "Secret" in done.stderr) == (1, False)
 
 
-def test_no_password_is_in_the_process_list_or_in_a_log(secured):
+def test_no_password_is_in_the_process_list_or_in_the_log_of_an_outage(secured):
     assert "Secret" not in " ".join(psutil.Process(secured.worker.process.pid).cmdline())
-    secured.front.fault(refuse="INSERT")
+    secured.front.fault(refuse=".")
     try:
         secured.server.python(JOB.format("later"), EXIT_WAIT=60)
         eventually(lambda: "will try again" in secured.worker.output)
+        # The gateway needs only Kafka.
+        eventually(
+            lambda: api.request(secured.server.settings, "send", "/readyz"),
+            {"clickhouse": False, "kafka": True},
+        )
     finally:
         secured.front.fault()
     assert "Secret" not in secured.worker.output + secured.server.output

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing, suppress
 
 import click
 
-from runmeter.settings import DEFAULT_URL, Settings
+from runmeter.settings import DEFAULT_URL, SettingError, Settings
 from runmeter.transport import DeliveryError
 from runmeter_cli import options
 
@@ -67,8 +67,8 @@ def _ship_spool(settings: Settings) -> None:
     from runmeter import segments
     from runmeter.courier import Courier
 
-    courier, paths = Courier(settings), iter(segments.listing(segments.folder_for(settings)))
-    with suppress(DeliveryError):
+    with suppress(DeliveryError, SettingError):
+        courier, paths = Courier(settings), iter(segments.listing(segments.folder_for(settings)))
         while courier.ship_batch([], paths):
             pass
 
