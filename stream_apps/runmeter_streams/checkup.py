@@ -69,8 +69,8 @@ def _check_workers(warehouse: Warehouse) -> Finding:
     kafka = KafkaAdmin(warehouse.settings)
     try:
         group = consumer_group(warehouse)
-        workers, waiting = kafka.member_count(group), sum(kafka.lag(group).values())
+        working, waiting = kafka.has_members(group), sum(kafka.lag(group).values())
     except (KafkaException, WarehouseError) as error:
         return Finding("workers", "problem", str(error))
-    detail = f"{workers} in group {group}, with {waiting:,} messages waiting"
-    return Finding("workers", "ok" if workers else "problem", detail)
+    detail = f"{'running' if working else 'none'} in group {group}, with {waiting:,} messages waiting"
+    return Finding("workers", "ok" if working else "problem", detail)

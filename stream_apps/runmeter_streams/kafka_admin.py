@@ -3,9 +3,10 @@
 import logging
 import re
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -39,11 +40,12 @@ class KafkaAdmin:
 
     def __init__(self, settings: Settings, timeout: float = TIMEOUT_S) -> None:
         self.timeout = timeout
+        self.config = settings.kafka or {}
         self.troubles: dict[int, KafkaError] = {}
         troubles = self.troubles  # a callback that held `self` would keep the client alive for ever
         note: dict[str, Any] = {"error_cb": lambda error: troubles.update({error.code(): error})}
         try:
-            self.client = AdminClient({"log_level": 0, **(settings.kafka or {}), **note})
+            self.client = AdminClient({"log_level": 0, **self.config, **note})
         except KafkaException as error:
             raise SettingError(f"RUNMETER_KAFKA_*: {error.args[0].str()}") from error
 
@@ -95,10 +97,13 @@ class KafkaAdmin:
         return {partition: end for partition, (start, end) in self._spans().items() if end > start}
 
     def committed_offsets(self, group: str) -> dict[Partition, int]:
-        asked = self.client.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group)], request_timeout=self.timeout
-        )
-        return {(one.topic, one.partition): one.offset for one in self._wait(asked[group]).topic_partitions}
+        """Asked by a consumer that never joins: an admin client hangs or crashes when a coordinator moves."""
+        asking: dict[str, Any] = {"group.id": group, "enable.auto.commit": False}
+        with closing(Consumer({"log_level": 0, **self.config, **asking})) as consumer:
+            answers = consumer.committed(self._partitions(), self.timeout)
+        if error := next((one.error for one in answers if one.error), None):
+            raise KafkaException(error)
+        return {(one.topic, one.partition): one.offset for one in answers if one.offset >= 0}
 
     def lag(self, group: str) -> dict[Partition, int]:
         committed = self.committed_offsets(group)
@@ -107,12 +112,13 @@ class KafkaAdmin:
             for partition, (start, end) in self._spans().items()
         }
 
-    def member_count(self, group: str) -> int:
-        asked = self.client.describe_consumer_groups([group], request_timeout=self.timeout)
-        return len(self._wait(asked[group]).members)
+    def has_members(self, group: str) -> bool:
+        """From the list of all groups, which needs no coordinator."""
+        groups = self._wait(self.client.list_consumer_groups(request_timeout=self.timeout)).valid
+        return any(one.group_id == group and one.state.name not in ("EMPTY", "DEAD") for one in groups)
 
     def _wait(self, answer: Future[Any]) -> Any:
-        """A request to a group's coordinator that meets a broker's restart may never be answered."""
+        """A request that meets a broker's restart may never be answered."""
         try:
             return answer.result(self.timeout + 1)
         except TimeoutError:
@@ -131,13 +137,16 @@ class KafkaAdmin:
         except KafkaException as error:
             log.warning("could not check that %s has %s=%s: %s", name, setting, value, error)
 
-    def _spans(self) -> dict[Partition, tuple[int, int]]:
-        partitions = [
+    def _partitions(self) -> list[TopicPartition]:
+        return [
             TopicPartition(name, number)
             for name, topic in self.cluster().topics.items()
             if re.match(CONSUMED, name)
             for number in topic.partitions
         ]
+
+    def _spans(self) -> dict[Partition, tuple[int, int]]:
+        partitions = self._partitions()
         starts, ends = (
             self._offsets(partitions, spec) for spec in (OffsetSpec.earliest(), OffsetSpec.latest())
         )

@@ -103,7 +103,9 @@ def serve(folder, port, certificate, users, grant):
             connection.close()
 
     async def statement(request):
-        body = await request.body()
+        given, body = dict(request.query_params), await request.body()
+        if request.headers.get("content-type", "").startswith("multipart/form-data"):  # large parameters
+            given, body = given | dict(await request.form()), b""
         if request.headers.get("content-encoding") == "lz4":
             frames, body = body, b""
             while frames:
@@ -116,9 +118,9 @@ def serve(folder, port, certificate, users, grant):
                 refusal = f"Code: 516. DB::Exception: {user}: Authentication failed. (AUTHENTICATION_FAILED)"
                 return Response(refusal, 403, {"X-ClickHouse-Exception-Code": "516"})
             with Path(folder, f"{user}.sql").open("ab") as statements:
-                statements.write(request.query_params.get("query", "").encode() or body[:2000] + b"\n")
+                statements.write(given.get("query", "").encode() or body[:2000] + b"\n")
         try:
-            return Response(await run_in_threadpool(execute, dict(request.query_params), body))
+            return Response(await run_in_threadpool(execute, given, body))
         except Exception as error:
             code = re.search(r"Code: (\d+)", str(error))
             return Response(str(error), 500, {"X-ClickHouse-Exception-Code": code[1] if code else "0"})
