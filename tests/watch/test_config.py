@@ -99,7 +99,6 @@ def test_the_examples_in_the_docs_are_valid(tmp_path, page):
     variables = dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "secret") | {
         "SLACK_WEBHOOK": "https://hooks.slack.com/services/T1/B2/c3",
         "RUNMETER_HOME": str(tmp_path),
-        "RUNMETER_KAFKA": "127.0.0.1:1",
     }
     examples = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
     assert examples

@@ -5,11 +5,17 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from runmeter.settings import Settings
+from runmeter_streams.watch import duty
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.migrate import migrate
 from tests.support.server import RUNMETER, environment, eventually
-from tests.watch.rig import run
+from tests.support.store import put, rows
+from tests.watch.rig import HOUR, run
 
 AGENT = Path(__file__).parents[2] / "examples" / "faust_agent.py"
 
@@ -59,6 +65,28 @@ def test_a_bad_file_stops_up_at_the_start(tmp_path):
     )
     assert (done.returncode, done.stdout) == (1, "")
     assert "jobs['load'].grace must be a duration" in done.stderr
+
+
+def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_path, monkeypatch):
+    with ExitStack() as stack:
+        duties = []
+        for name in "ab":
+            settings = Settings({"HOME": str(tmp_path / name), "CLICKHOUSE": clickhouse})
+            migrate(warehouse := stack.enter_context(closing(Warehouse(settings))))
+            duties.append(duty.Duty(warehouse, None))
+            stack.callback(duties[-1].stand_down)
+        first, second = duties
+        monkeypatch.setattr(duty, "LEASE", HOUR)
+        first.check()
+        # More ids than fit one request.
+        put(warehouse, *(run("load", datetime.now(UTC), "failure", id=f"{n:0250}") for n in range(300)))
+        second.check()
+        assert rows(warehouse, "SELECT occurrences FROM incidents") == []
+        with monkeypatch.context() as expired:
+            expired.setattr(duty, "LEASE", -HOUR)
+            second.check()
+        first.check()
+        assert (first.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(300,)])
 
 
 def test_one_worker_of_a_group_watches_another_takes_over_and_a_faust_agent_follows(

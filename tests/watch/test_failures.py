@@ -1,14 +1,16 @@
 """One incident per cause."""
 
-from itertools import permutations
-
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from runmeter_streams.watch.findings import way_of_failing
+from runmeter_streams.watch.findings import Attempt, finding, way_of_failing
+from runmeter_streams.watch.incidents import Incidents
 from runmeter_streams.watch.routes import dismiss
+from runmeter_streams.watch.runs import Job
 from runmeter_warehouse.erase import bury, purge
 from tests.support.store import put, rows
-from tests.watch.rig import DAY, HOUR, MINUTE, SECOND, later, micros, run
+from tests.watch.rig import DAY, HOUR, MINUTE, MONDAY, SECOND, later, micros, run
 
 
 def test_a_job_that_keeps_failing_the_same_way_alerts_once_and_once_on_recovery(watching, hook):
@@ -79,7 +81,7 @@ def tree_by_alias(now):
 
 
 @pytest.mark.parametrize("tree", [tree_by_id, tree_by_alias])
-@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (0, 2, 1)])
 def test_a_failed_grandchild_and_its_ancestors_are_one_incident_in_any_order(watching, tree, order):
     rig = watching()
     for position in order:
@@ -87,6 +89,24 @@ def test_a_failed_grandchild_and_its_ancestors_are_one_incident_in_any_order(wat
     [incident] = rig.incidents()
     assert (incident["job"], incident["summary"]) == ("leaf", "disk full (also affects middle, top)")
     assert rig.told() == ["leaf failed"]
+
+
+@given(st.data())
+def test_any_tree_of_failures_has_one_incident_for_each_leaf(warehouse, data):
+    size = data.draw(st.integers(2, 9))
+    parents = {str(n): str(data.draw(st.integers(0, n - 1))) for n in range(1, size)}
+    incidents, arrived = Incidents(warehouse, MONDAY), set()
+
+    def ancestors(name, known):
+        parent = parents.get(name)
+        return {parent, *(ancestors(parent, known) if parent in known else ())} if parent else set()
+
+    for name in data.draw(st.permutations(["0", *parents])):
+        arrived.add(name)
+        above = frozenset(ancestors(name, arrived))
+        incidents.report(finding("failed", Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), above), ""))
+    found = {one.job: {each.attempt.run_id for each in one.findings} for one in incidents.open.values()}
+    assert found == {leaf: {leaf, *ancestors(leaf, arrived)} for leaf in arrived - set(parents.values())}
 
 
 def test_a_cause_that_arrives_after_its_parent_was_announced_alerts_no_more(watching):

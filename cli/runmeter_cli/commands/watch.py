@@ -20,6 +20,7 @@ def check() -> None:
     """Validate the file, and show when each scheduled job is next due."""
     from runmeter_streams.progress import utc_now
     from runmeter_streams.watch.config import config_path
+    from runmeter_streams.watch.destinations import Topic
     from runmeter_streams.watch.schedules import schedules
 
     setup, path = _setup(), config_path(Settings.load())
@@ -28,7 +29,8 @@ def check() -> None:
         due = setup.config.time_text(schedule.next, schedule.expected)
         click.echo(printable(f"  {schedule.expected.name} is next due at {due}"))
     for place, destination in setup.destinations.items():
-        click.echo(printable(f"  {place}: {type(destination).__name__.lower()}"))
+        proviso = ", when there is Kafka" if isinstance(destination, Topic) else ""
+        click.echo(printable(f"  {place}: {type(destination).__name__.lower()}{proviso}"))
 
 
 @command.command()
@@ -67,4 +69,6 @@ def ddl(subscription: str) -> None:
 def _setup() -> "Setup":
     from runmeter_streams.watch.setup import load_setup
 
-    return load_setup(Settings.load())
+    settings = Settings.load()
+    # The server may be given its Kafka as an option, and nothing here connects to it.
+    return load_setup(settings.override(KAFKA=settings.get("KAFKA") or "local"))

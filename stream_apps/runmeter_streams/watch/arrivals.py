@@ -9,8 +9,8 @@ from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 
 # A write takes its time when it starts and shows when it ends, so recent times are looked at again.
-SLOWEST_WRITE_US = 120_000_000
-ROWS_AT_ONCE = 20_000
+SLOWEST_WRITE_US = 150_000_000
+ROWS_AT_ONCE = 50_000
 
 Write = tuple[int, int]  # its time in microseconds, and how many rows it has
 
