@@ -104,7 +104,9 @@ def test_any_tree_of_failures_has_one_incident_for_each_leaf(warehouse, data):
     for name in data.draw(st.permutations(["0", *parents])):
         arrived.add(name)
         above = frozenset(ancestors(name, arrived))
-        incidents.report(finding("failed", Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), above), ""))
+        incidents.report(
+            finding("failed", Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), above), "")
+        )
     found = {one.job: {each.attempt.run_id for each in one.findings} for one in incidents.open.values()}
     assert found == {leaf: {leaf, *ancestors(leaf, arrived)} for leaf in arrived - set(parents.values())}
 

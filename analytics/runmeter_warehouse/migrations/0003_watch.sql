@@ -17,6 +17,7 @@ ORDER BY since;
 
 CREATE TABLE IF NOT EXISTS watch_state
 (
+    only_row UInt8 DEFAULT 1,
     keeper String,
     since DateTime64(6, 'UTC'),
     through DateTime64(6, 'UTC'),
@@ -27,8 +28,8 @@ CREATE TABLE IF NOT EXISTS watch_state
     version UInt64 DEFAULT toUnixTimestamp64Nano(now64(9))
 )
 ENGINE = ReplacingMergeTree(version)
-ORDER BY ()
-SETTINGS allow_suspicious_primary_key = 1, $synced;
+ORDER BY only_row
+SETTINGS $synced;
 
 -- What has been reported and passed on for each run.
 CREATE TABLE IF NOT EXISTS watched_runs

@@ -1,2 +1,2 @@
 -- Where did the watch get to?
-SELECT * EXCEPT version FROM watch_state FINAL
+SELECT * EXCEPT (only_row, version) FROM watch_state FINAL

@@ -3,13 +3,12 @@
 import tomllib
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
-import tzlocal
 from cronsim import CronSim, CronSimError
+from dateutil.tz import tzlocal
 
 from runmeter.settings import SettingError, Settings
 from runmeter_schemas import topics
@@ -61,7 +60,7 @@ class JobRules:
     project: Annotated[str, text] = "*"
     context: Annotated[str, text] = "*"
     schedule: Annotated[str | None, _cron] = None
-    timezone: Annotated[ZoneInfo | None, zone] = None
+    timezone: Annotated[tzinfo | None, zone] = None
     grace: Annotated[timedelta, duration] = timedelta(minutes=15)
     time_limit: Annotated[timedelta | None, duration] = None
     balances: Annotated[tuple[Balance, ...], list_of(read_balance)] = ()
@@ -161,7 +160,7 @@ class Subscription(Audience):
 @dataclass(frozen=True)
 class Config:
     url: Annotated[str | None, matching(r"https?://[^\s@]+", "the dashboard's address, from http")] = None
-    timezone: Annotated[ZoneInfo, zone] = field(default_factory=tzlocal.get_localzone)
+    timezone: Annotated[tzinfo, zone] = field(default_factory=tzlocal)
     lag_limit: Annotated[timedelta, duration] = timedelta(minutes=5)
     history_after: Annotated[timedelta, duration] = timedelta(hours=24)
     jobs: Annotated[JobEntries, JobEntries] = field(default_factory=lambda: JobEntries([]))
@@ -170,7 +169,7 @@ class Config:
         default_factory=dict
     )
 
-    def zone_of(self, job: Job) -> ZoneInfo:
+    def zone_of(self, job: Job) -> tzinfo:
         return self.jobs[job].timezone or self.timezone
 
     def time_text(self, time: datetime, job: Job | None = None) -> str:

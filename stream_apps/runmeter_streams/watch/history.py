@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 import msgspec
 
@@ -35,7 +34,7 @@ class Hour(msgspec.Struct, gc=False):
     high: dict[str, float]
 
 
-def sample_of(run: Run, meters: Sequence[Meter], zone: ZoneInfo) -> Sample:
+def sample_of(run: Run, meters: Sequence[Meter], zone: tzinfo) -> Sample:
     measures: dict[str, float] = {meter.path: meter.count for meter in meters[:MAX_METERS]}
     if run.duration_ms is not None:
         measures[DURATION] = run.duration_ms

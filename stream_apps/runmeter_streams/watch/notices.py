@@ -119,7 +119,8 @@ class Bodies:
 
 
 def _parsed(text: str | None) -> object:
+    """As JSON on one line or, if a reader might choke on it, as text."""
     try:
-        return text and msgspec.json.decode(text, type=msgspec.Raw)
+        return text and msgspec.Raw(msgspec.json.encode(msgspec.json.decode(text)))
     except (msgspec.DecodeError, RecursionError):
         return text

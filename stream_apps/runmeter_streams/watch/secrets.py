@@ -32,7 +32,8 @@ class Secrets:
         value = self.expand(key, text)
         password = re.findall(r"://[^:/]*:(.+)@", value)
         pieces = [piece for piece in re.split(r"[/?&=@:\s]", value.split("://")[-1]) if len(piece) >= 6]
-        for piece in (value, *password, *pieces):
+        path = re.findall(r"://[^/]*(/.+)", value)
+        for piece in (value, *password, *path, *pieces):
             self.hidden |= {piece, unquote(piece), quote(piece)}
         return value
 
