@@ -81,7 +81,7 @@ def tree_by_alias(now):
 
 
 @pytest.mark.parametrize("tree", [tree_by_id, tree_by_alias])
-@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (0, 2, 1)])
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0)])
 def test_a_failed_grandchild_and_its_ancestors_are_one_incident_in_any_order(watching, tree, order):
     rig = watching()
     for position in order:

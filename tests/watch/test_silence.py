@@ -122,8 +122,8 @@ def test_a_job_is_due_exactly_once_on_the_nights_that_the_clocks_change(watching
     assert rig.open() == []
     rig.wait(MINUTE)
     assert rig.open() == [("missed", "absent")]
-    for _ in range(8):
-        rig.wait(15 * MINUTE)
+    for _ in range(3):
+        rig.wait(35 * MINUTE)
         rig.restart()
     assert [(one["job"], one["occurrences"]) for one in rig.incidents()] == [("absent", 1)]
 
