@@ -33,7 +33,8 @@ def pack(content: bytes, format: Format, damaged: list[bytes] | None = None) -> 
         if damaged is not None:
             lines = _intact(lines, damaged)
         lines = _masked(lines)
-        if format == "json" and len(declaration) + len(lines) <= MAX_MESSAGE_BYTES:
+        fits = len(declaration) + len(lines) <= MAX_MESSAGE_BYTES
+        if format == "json" and fits and _NO_EVENTS in declaration:
             events = b'"events":[%b]' % lines.replace(b"\n", b",")
             yield message.run.id, declaration.replace(_NO_EVENTS, events)
         else:

@@ -47,16 +47,45 @@ def folder_for(settings: Settings) -> Path:
 
 
 def create(folder: Path, destination: str) -> tuple[Path, io.FileIO]:
-    if not (folder / DESTINATION_FILE).exists():
+    if not _size(folder / DESTINATION_FILE):  # a full disk leaves it empty
         for private in (folder.parent.parent, folder.parent, folder):
             private.mkdir(0o700, parents=True, exist_ok=True)
         with io.FileIO(folder / DESTINATION_FILE, "w", opener=open_private) as note:
             note.write(os.fsencode(destination))
-    path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
-    file = io.FileIO(path, "x+", opener=open_private)
-    with suppress(OSError):  # where there are no locks, nobody else can claim it either
-        set_lock(file, True)
-    return path, file
+    while True:
+        path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
+        file = io.FileIO(path, "x+", opener=open_private)
+        # A shipper that gets to it first takes it for one that was left empty, and deletes it.
+        try:
+            set_lock(file, True)
+        except BlockingIOError:
+            file.close()
+            continue
+        except OSError:  # where there are no locks, nobody else can claim it either
+            pass
+        if path.exists():
+            return path, file
+        file.close()
+
+
+def save(folder: Path, destination: str, content: bytes) -> Path:
+    path, file = create(folder, destination)
+    try:
+        if file.write(content) != len(content):
+            raise OSError(0, "the disk is full")
+    except OSError:
+        file.close()
+        path.unlink(missing_ok=True)
+        raise
+    release(file)
+    return path
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def open_private(path: str, flags: int) -> int:
@@ -90,11 +119,8 @@ def file_system(folder: Path) -> str | None:
 
 
 def claim(path: Path) -> io.FileIO | None:
-    """Open and lock a segment, unless it is gone or another process is writing or shipping it."""
+    """Open and lock a segment, unless it is gone, empty, or another process is writing or shipping it."""
     try:
-        status = path.stat()
-        if not status.st_size and time.time() - status.st_mtime < 60:
-            return None  # its writer may be just about to lock it
         file = io.FileIO(path)
     except FileNotFoundError:
         return None
@@ -103,7 +129,13 @@ def claim(path: Path) -> io.FileIO | None:
     except OSError:
         file.close()
         return None
-    return file
+    if os.fstat(file.fileno()).st_size:
+        return file
+    with file, suppress(OSError):
+        if sys.platform == "win32":  # which deletes only what nobody has open
+            file.close()
+        path.unlink()  # under the lock, so that a writer who is about to take it finds it gone
+    return None
 
 
 def release(file: io.FileIO) -> None:

@@ -101,6 +101,7 @@ class Shipper:
             except Exception as error:
                 self.trouble = str(error) or type(error).__name__
                 self._down, backoff = True, min(backoff * 2 or 0.25, MAX_BACKOFF_S)
+                self.spool.save_memory()
             self._waiting_since = None
             self._passes_ended = self._passes_begun
 

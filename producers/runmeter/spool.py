@@ -147,6 +147,13 @@ class Spool:
             with self.lock:
                 self._switch_to(_Draft())
 
+    def save_memory(self) -> None:
+        """Move what waits in memory to the disk, if that has room again. For the shipper's thread only."""
+        with suppress(OSError):
+            for place, segment in enumerate(self.sealed):
+                if self.folder and isinstance(segment, bytes):
+                    self.sealed[place] = segments.save(self.folder, self.destination, segment)
+
     @property
     def is_mapped(self) -> bool:
         return isinstance(self._draft.writer, mmap.mmap)
@@ -175,6 +182,7 @@ class Spool:
             self._others, self._recount_at = self._count_others(draft, on_disk), now + _RECOUNT_S
         text = line if declaration in draft.declared else declaration + line
         if self._others + size + len(text) > cap * _share(event):
+            say("the spool is full, so events are being dropped; `runs.events_dropped` counts them")
             return False
         try:
             if on_disk and self.folder and not draft.file:

@@ -1,8 +1,12 @@
+import os
 import stat
 import time
 
 import pytest
 
+from runmeter import segments
+from runmeter.courier import Courier
+from runmeter.settings import Settings
 from tests.support.server import RUNMETER, eventually
 
 JOB = """
@@ -135,7 +139,7 @@ def test_at_the_cap_log_lines_go_first_and_are_counted(host, gate):
                 step.meter("rows").add(5)
                 step.log.error("kept")
     """
-    host.python(script, SPOOL_MB=1, **USUAL)
+    assert "events are being dropped" in host.python(script, SPOOL_MB=1, **USUAL).stderr
     assert sum(path.stat().st_size for path in host.spooled()) <= 2**20
     gate.open()
     host.flush()
@@ -236,3 +240,34 @@ def test_secrets_do_not_leave_the_host(host, gate):
     sent = b"".join(gate.bodies)
     assert b"hunt" not in sent
     assert b"postgres://etl:***@db/sales" in sent
+
+
+def test_events_in_memory_move_to_a_disk_that_has_room_again(host, gate):
+    script = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        with runmeter.run(JOB) as run:
+            for number in range(3000):
+                run.log.info("line %d", number)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    """
+    said = host.python(script, **USUAL).stderr
+    assert "events wait in memory" in said
+    assert "will be lost" not in said
+    assert [note.read_text() for note in host.home.glob("spool/*/destination")] == [gate.url]
+    gate.open()
+    host.flush()
+    assert host.rows(COUNTS) == WHOLE
+
+
+def test_a_shipper_that_meets_a_segment_before_its_writer_locks_it_takes_nothing_away(tmp_path, monkeypatch):
+    def lock_late(file, held):
+        monkeypatch.undo()
+        os.utime(file.name, (0, 0))  # as if the job had been suspended, or the clock had jumped
+        Courier(Settings({})).ship_batch([], iter(segments.listing(tmp_path)))
+        segments.set_lock(file, held)
+
+    monkeypatch.setattr(segments, "set_lock", lock_late)
+    path, file = segments.create(tmp_path, "anywhere")
+    with file:
+        assert segments.listing(tmp_path) == [path]
