@@ -1,0 +1,1 @@
+"""Real jobs and servers under injected faults. See docs/reliability.md."""

@@ -1,0 +1,41 @@
+"""The short form of the trial: every kind of fault once, in each mode."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.faults.faults import ANYWHERE, WITH_A_BROKER
+
+MODES = {
+    "kafka": ["--faults", str(len(ANYWHERE) + len(WITH_A_BROKER) + 1)],
+    "no broker": ["--faults", str(len(ANYWHERE) + 1), "--no-broker"],
+}
+
+
+@pytest.fixture(scope="module")
+def trials():
+    """Side by side, since much of each is waiting."""
+    started = {
+        mode: subprocess.Popen(
+            [sys.executable, "-m", "tests.faults", "--events", "100000", *options],
+            cwd=Path(__file__).parents[2],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for mode, options in MODES.items()
+    }
+    yield started
+    for trial in started.values():
+        with trial:
+            trial.terminate()
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("mode", MODES)
+def test_nothing_is_lost_or_counted_twice(trials, mode):
+    output = trials[mode].stdout.read()
+    assert trials[mode].wait() == 0, output
+    assert output.count("audit: 0 differences") == 2
