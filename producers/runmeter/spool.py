@@ -149,10 +149,15 @@ class Spool:
 
     def save_memory(self) -> None:
         """Move what waits in memory to the disk, if that has room again. For the shipper's thread only."""
-        with suppress(OSError):
-            for place, segment in enumerate(self.sealed):
-                if self.folder and isinstance(segment, bytes):
+        for place, segment in enumerate(self.sealed):
+            if self.folder and isinstance(segment, bytes):
+                if segments.disk_usage(self.folder) + len(segment) > self.cap * _ROUTINE_SHARE:
+                    return  # the rest is kept for the events that matter most
+                try:
                     self.sealed[place] = segments.save(self.folder, self.destination, segment)
+                except OSError:
+                    return
+                self._recount_at = 0
 
     @property
     def is_mapped(self) -> bool:

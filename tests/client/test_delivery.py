@@ -7,6 +7,8 @@ import pytest
 from runmeter import segments
 from runmeter.courier import Courier
 from runmeter.settings import Settings
+from runmeter.spool import Spool
+from runmeter_schemas.events import Event
 from tests.support.server import RUNMETER, eventually
 
 JOB = """
@@ -271,3 +273,12 @@ def test_a_shipper_that_meets_a_segment_before_its_writer_locks_it_takes_nothing
     path, file = segments.create(tmp_path, "anywhere")
     with file:
         assert segments.listing(tmp_path) == [path]
+
+
+def test_what_is_saved_from_memory_leaves_room_for_the_end_of_a_run(tmp_path):
+    spool = Spool(tmp_path, cap=100_000)
+    spool.sealed += [b"x" * 30_000] * 5
+    spool.save_memory()
+    assert spool.holds_memory
+    assert spool.append(b"#0 {}\n", b"0 {}\n", Event(0, 0, "run_end"))
+    spool.seal()
