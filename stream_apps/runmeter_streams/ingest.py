@@ -36,7 +36,7 @@ DEFAULTS = {
     "queued.min.messages": 200_000,
     "fetch.max.bytes": 2**20,  # compressed, so it may be many times this in memory
     "fetch.queue.backoff.ms": 10,
-    "log_level": 3,
+    "log_level": 0,
 }
 GUARANTEES = {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
 
