@@ -1,10 +1,13 @@
 """Write a decoded batch. Any step may fail and the whole be repeated."""
 
+import time
+
 import polars as pl
 
 from runmeter.transport import fit_to_keep
 from runmeter_schemas.identity import content_number
 from runmeter_streams.admit import refuse_other_timezones
+from runmeter_streams.bursts import BURST
 from runmeter_streams.decode import Batch
 from runmeter_streams.erasure import without_erased
 from runmeter_streams.fold import fold
@@ -13,6 +16,7 @@ from runmeter_warehouse.connection import Warehouse
 
 
 def store(batch: Batch, warehouse: Warehouse) -> None:
+    BURST.note(batch.events.height, time.monotonic())
     with measured_write(batch), without_erased(batch, warehouse) as tombstones:
         refuse_other_timezones(batch, warehouse)
         if batch.refusals:

@@ -2,10 +2,12 @@
 
 import socket
 import threading
+import time
 from collections.abc import Callable
 from datetime import timedelta
 
 from runmeter_schemas.identity import content_id
+from runmeter_streams.bursts import BURST
 from runmeter_streams.progress import utc_now
 from runmeter_streams.watch.check import Watch, stored_state
 from runmeter_streams.watch.setup import load_setup
@@ -27,6 +29,8 @@ class Duty:
         self.lock = threading.RLock()
 
     def check(self) -> None:
+        if BURST.is_on(time.monotonic()):
+            return
         with self.lock:
             if not self.chosen():
                 self.stand_down()
