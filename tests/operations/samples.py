@@ -7,6 +7,7 @@ from runmeter_schemas.events import Event, Message, RunHeader
 
 NOW = time.time_ns() // 1000
 DAY = 86_400 * 10**6
+SHAPE = "SELECT table, name, type, default_expression FROM system.columns WHERE database = currentDatabase()"
 VIEWS = ("runs", "steps", "meters", "logs", "changes", "dead_letters")
 
 

@@ -17,6 +17,7 @@ from runmeter_streams.inputs import REFUSED
 from runmeter_warehouse.backup import restore
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.sandbox import run_sql
+from tests.operations.samples import SHAPE
 from tests.operations.write_fixtures import FIXTURES
 from tests.support.server import Server
 from tests.support.store import put, rows
@@ -37,12 +38,14 @@ def assert_shows_the_same(release, sql):
         )
 
 
-def test_its_store_opens_and_its_spool_ships(release, tmp_path):
+def test_its_store_opens_and_its_spool_ships(release, tmp_path, warehouse):
     with tarfile.open(release / "store.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     server = Server(tmp_path).start()
     try:
         assert_shows_the_same(release, server.wait_until_ready().sql)
+        # This fails if a migration was edited in place of adding one.
+        assert sorted(server.rows(SHAPE)) == sorted(rows(warehouse, SHAPE))
         (spool := segments.folder_for(server.settings)).mkdir(parents=True)
         shutil.copy(*release.glob("segment.*"), spool)
         server.cli("flush")

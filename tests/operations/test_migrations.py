@@ -8,9 +8,8 @@ from runmeter.settings import SettingError, Settings
 from runmeter_warehouse import migrate as migrations
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 from runmeter_warehouse.migrate import known_migrations, migrate, statements, store_id
+from tests.operations.samples import SHAPE
 from tests.support.store import rows
-
-SHAPE = "SELECT table, name, type, default_expression FROM system.columns WHERE database = currentDatabase()"
 
 
 @pytest.fixture
