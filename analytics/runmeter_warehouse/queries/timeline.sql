@@ -3,17 +3,16 @@
 WITH
     status IN ('failure', 'lost') AS bad,
     greatest(1, intDiv(age('second', {since:DateTime64(6)}, {until:DateTime64(6)}), 200)) AS slot_s
-SELECT project, job, bar.1 AS run_id, bar.2 AS status, bar.3 AS starts, bar.4 AS ends, runs, failed, jobs, is_child
+SELECT project, job, bar.1 AS run_id, bar.2 AS status, bar.3 AS starts, bar.4 AS ends, runs, failed, jobs
 FROM
 (
     SELECT
         project, job, groupArray(worst) AS bars, sum(in_slot) AS runs, sum(bad_in_slot) AS failed,
-        min(children) AS is_child, count() OVER () AS jobs
+        count() OVER () AS jobs
     FROM
     (
         SELECT
             project, job, count() AS in_slot, countIf(bad) AS bad_in_slot, sum(duration_ms) AS busy_ms,
-            min(parent_id IS NOT NULL OR parent_alias IS NOT NULL) AS children,
             argMax((run_id, status, began_at, coalesce(ended_at, last_seen_at)), (bad, status != 'success', ifNull(duration_ms, 0), run_id)) AS worst
         FROM run_outlines
         WHERE key IN (SELECT key FROM run_index WHERE hour > {since:DateTime64(6)} - INTERVAL 1 HOUR AND hour <= {until:DateTime64(6)})

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from starlette.requests import Request
 
+from runmeter_warehouse.connection import Row
 from runmeter_web.drawing import Scale
-from runmeter_web.lineage import mark_resolved
+from runmeter_web.lineage import ancestors_of, mark_resolved
 from runmeter_web.listing import STATUSES
 from runmeter_web.pages.frame import Context, window_end
 from runmeter_web.reader import Reader
@@ -23,9 +24,6 @@ def show(request: Request, reader: Reader) -> Context:
     since = until - DAY
     bars = reader.ask("timeline", since=since, until=until)
     mark_resolved(reader, bars)
-    lanes = defaultdict(list)
-    for bar in bars:
-        lanes[bar["project"], bar["job"]].append(bar)
     night = reader.ask("outcomes", since=since, until=until, interval_s=int(DAY.total_seconds()))
     return {
         "incidents": reader.ask("open_incidents"),
@@ -36,7 +34,7 @@ def show(request: Request, reader: Reader) -> Context:
         "is_current": until >= now,
         "later": until + DAY if until + DAY < now else None,
         "bars": bars,
-        "lanes": list(lanes.values()),
+        "lanes": _lanes(reader, bars),
         "scale": Scale(bars[0]["starts"], max(bar["ends"] for bar in bars)) if bars else None,
         "totals": {status: sum(row[status] for row in night) for status in STATUSES},
         **outcomes_by_day(reader, until - TREND, until),
@@ -52,6 +50,20 @@ def outcomes_by_day(reader: Reader, since: datetime, until: datetime, **job: str
         "outcomes": rows,
         "outcomes_chart": {"kind": "outcomes", "since": since, "until": until, "series": series},
     }
+
+
+def _lanes(reader: Reader, bars: list[Row]) -> list[tuple[int, list[Row]]]:
+    """Each job's depth and bars. Jobs go in order of their first run, beneath the job that started it."""
+    lanes = defaultdict(list)
+    for bar in bars:
+        lanes[bar["project"], bar["job"]].append(bar)
+    rank = {job: number for number, job in enumerate(lanes)}
+    above = ancestors_of(reader, reader.about("runs_by_id", (lane[0]["run_id"] for lane in lanes.values())))
+    placed = []
+    for lane in lanes.values():
+        line = [*reversed(above.get(lane[0]["run_id"], [])), lane[0]]
+        placed.append(([rank[job] for run in line if (job := (run["project"], run["job"])) in rank], lane))
+    return [(len(path) - 1, lane) for path, lane in sorted(placed, key=lambda one: one[0])]
 
 
 def _on_the_hour(moment: datetime) -> datetime:
