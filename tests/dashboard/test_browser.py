@@ -148,13 +148,13 @@ def test_times_are_shown_and_taken_in_the_viewers_zone(browser, site, unique):
 
 def test_a_running_run_is_live_and_keeps_what_the_reader_opened(page, site, unique):
     whole = run(
-        unique, log("oops", level="error", data='{"traceback": "line 7"}'), step("load", 2, 3), log("done", 4)
+        unique,
+        log("oops", level="error", data='{"traceback": "line 7"}'),
+        step("load", 2, 3),
+        log("done", 4),
+        heartbeat_s=600,
     )
-    site.send(
-        msgspec.structs.replace(
-            whole, events=whole.events[:2], run=msgspec.structs.replace(whole.run, heartbeat_s=600)
-        )
-    )
+    site.send(msgspec.structs.replace(whole, events=whole.events[:2]))
     page.goto(f"/runs/{unique}")
     page.get_by_text("Traceback").click()
     site.send(whole)

@@ -105,7 +105,7 @@ def test_logs_come_whole_and_in_order_across_pages(site, cli, unique, monkeypatc
 
 
 def test_follow_prints_each_line_once_even_a_late_one_and_ends_with_the_run(site, unique):
-    whole = run(unique, log("late", 1), log("first", 2), log("last", 3))
+    whole = run(unique, log("late", 1), log("first", 2), log("last", 3), heartbeat_s=600)
     start, late, first, *rest = whole.events
     site.send(msgspec.structs.replace(whole, events=[start, first]))
     command = [*RUNMETER, "logs", unique, "--follow"]

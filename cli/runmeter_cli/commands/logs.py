@@ -77,6 +77,8 @@ def _follow(filters: dict[str, Any], tail: int | None) -> Iterator[list[Row]]:
         polls_since_end += run["status"] != "running"
         missing = (run["events_expected"] or 0) - run["events_dropped"] > run["events_received"]
         if polls_since_end > (STRAGGLER_POLLS if missing else 0):
+            if run["status"] == "lost":
+                click.echo("The run is lost: it stopped reporting before it ended.", err=True)
             return
         time.sleep(POLL_S)
 
