@@ -113,6 +113,21 @@ def test_every_view_equals_the_reference(warehouse, chance):
         assert merged[view] == unmerged[view], view
 
 
+def test_a_filter_or_a_lone_column_sees_the_merged_run(warehouse):
+    revisions = [("success", 9_000, None), ("failure", 1_000, "late")]
+    with warehouse.client() as client:
+        client.command("SYSTEM STOP MERGES run_folds")
+        try:
+            for seq, (status, duration, host) in enumerate(revisions):
+                end = Event(seq, MONTH_END, "run_end", status=status, duration_us=duration)
+                put(warehouse, Message(RunHeader("a", host=host), [end], 1))
+            assert rows(warehouse, "SELECT duration_ms FROM runs") == [(1,)]
+            assert rows(warehouse, "SELECT run_id FROM runs WHERE host IS NULL OR status = 'success'") == []
+            assert rows(warehouse, "SELECT count(), count(host) FROM runs") == [(1, 1)]
+        finally:
+            client.command("SYSTEM START MERGES run_folds")
+
+
 def read_views(warehouse):
     return {
         view: Counter(rows(warehouse, f"SELECT {columns} FROM {view}")) for view, columns in COLUMNS.items()

@@ -1,6 +1,6 @@
 -- Every table tolerates the same row twice. The *_folds tables hold partial results, which are merged
 -- here and in the workers by the same idempotent operations: min, max and set union.
--- "Latest" is the max of a tuple that starts with its order. Read it as max(t).x, never as t.x with FINAL.
+-- "Latest" is the max of a tuple that starts with its order. Read max(t).x, or with FINAL materialize(t).x, never t.x.
 
 CREATE TABLE IF NOT EXISTS events
 (

@@ -1,22 +1,17 @@
 -- Each run as its own events describe it. `runs` adds lineage, which needs other runs.
+-- `materialize` makes FINAL merge whole tuples: a field that is read alone would be merged alone.
+WITH materialize(f.ending) AS last_end
 SELECT
     run_id,
-    coalesce(max(f.source), 'custom') AS source,
-    max(f.source_id) AS source_id,
-    max(f.project) AS project,
-    max(f.job) AS job,
-    max(f.context) AS context,
-    max(f.host) AS host,
-    max(f.user) AS user,
-    max(f.pid) AS pid,
-    max(f.version) AS version,
+    coalesce(f.source, 'custom') AS source,
+    source_id, project, job, context, host, user, pid, version,
     multiIf(
-        (max(f.ending) AS last_end).status != '', last_end.status,
+        last_end.status != '', last_end.status,
         silent_after < (SELECT max(through) FROM progress), 'lost',
         'running'
     ) AS status,
     coalesce(
-        min(f.started_at),
+        f.started_at,
         if(last_end.duration_us >= 0, fromUnixTimestamp64Micro(last_end.ts - last_end.duration_us, 'UTC'), NULL)
     ) AS started_at,
     if(last_end.status != '', fromUnixTimestamp64Micro(last_end.ts, 'UTC'), NULL) AS ended_at,
@@ -25,32 +20,21 @@ SELECT
         ended_at >= started_at, last_end.ts - toUnixTimestamp64Micro(started_at),
         NULL
     ), 1000) AS duration_ms,
-    coalesce(nullIf(last_end.message, ''), if(status = 'failure', nullIf(min(f.first_error).message, ''), NULL)) AS message,
-    max(f.code) AS code,
-    groupBitmapMerge(f.error_set) AS errors,
-    groupBitmapMerge(f.warning_set) AS warnings,
-    groupBitmapMerge(f.event_set) + uniqExactArray(f.hashed_events) AS events_received,
-    if(has(mapValues(maxMap(f.sent_by_emitter)) AS sent, 0), NULL, arraySum(sent)) AS events_expected,
-    arraySum(mapValues(maxMap(f.dropped_by_emitter))) AS events_dropped,
-    max(f.parameters) AS parameters,
-    max(f.details) AS details,
-    max(f.replay_of) AS replay_of,
-    max(f.timezone) AS timezone,
-    max(f.heartbeat_s) AS heartbeat_s,
-    min(f.first_seen_at) AS first_seen_at,
-    max(f.last_seen_at) AS last_seen_at,
-    min(f.first_received_at) AS received_at,
+    coalesce(nullIf(last_end.message, ''), if(status = 'failure', nullIf(materialize(first_error).message, ''), NULL)) AS message,
+    code,
+    bitmapCardinality(error_set) AS errors,
+    bitmapCardinality(warning_set) AS warnings,
+    bitmapCardinality(event_set) + arrayUniq(hashed_events) AS events_received,
+    if(has(mapValues(materialize(sent_by_emitter)) AS sent, 0), NULL, arraySum(sent)) AS events_expected,
+    arraySum(mapValues(materialize(dropped_by_emitter))) AS events_dropped,
+    parameters, details, replay_of, timezone, heartbeat_s, first_seen_at, last_seen_at,
+    first_received_at AS received_at,
     -- Heartbeats are timed on arrival, so a job host's clock cannot make a run lost.
     if(
         heartbeat_s IS NULL,
         last_seen_at + INTERVAL 24 HOUR,
-        max(f.last_received_at) + toIntervalSecond(3 * assumeNotNull(heartbeat_s) + 30)
+        last_received_at + toIntervalSecond(3 * assumeNotNull(heartbeat_s) + 30)
     ) AS silent_after,
-    nullIf(max(f.parent_id), run_id) AS parent_id,
-    max(f.parent_step) AS parent_step,
-    max(f.root_id) AS root_id,
-    max(f.alias) AS alias,
-    max(f.parent_alias) AS parent_alias,
-    max(f.root_alias) AS root_alias
-FROM run_folds AS f
-GROUP BY run_id
+    nullIf(f.parent_id, run_id) AS parent_id,
+    parent_step, root_id, alias, parent_alias, root_alias
+FROM run_folds AS f FINAL

@@ -1,8 +1,9 @@
+WITH materialize(f.ending) AS last_end
 SELECT
     run_id,
     step,
-    min(f.started_at) AS started_at,
-    nullIf((max(f.ending) AS last_end).status, '') AS status,
+    started_at,
+    nullIf(last_end.status, '') AS status,
     if(status IS NULL, NULL, fromUnixTimestamp64Micro(last_end.ts, 'UTC')) AS ended_at,
     multiIf(
         last_end.duration_us >= 0, last_end.duration_us,
@@ -10,5 +11,4 @@ SELECT
         NULL
     ) AS duration_us,
     nullIf(last_end.message, '') AS message
-FROM step_folds AS f
-GROUP BY run_id, step, emitter, part
+FROM step_folds AS f FINAL
