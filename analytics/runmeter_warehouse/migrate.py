@@ -84,7 +84,8 @@ def _run_script(client: Client, path: Path) -> None:
 
 def _replace_views(client: Client) -> None:
     """Views hold no data, so they are replaced whole. A set that was applied before is never put back."""
-    views = {path.stem: path.read_text(encoding="utf-8") for path in sorted(VIEWS.glob("*.sql"))}
+    shared = _read_all(VIEWS / "shared")
+    views = {name: Template(sql).safe_substitute(shared) for name, sql in _read_all(VIEWS).items()}
     version = f"views_{content_id(*views, *views.values())}"
     if client.command(f"SELECT count() FROM migrations WHERE name = '{version}'"):
         return
@@ -92,3 +93,7 @@ def _replace_views(client: Client) -> None:
     for name in graphlib.TopologicalSorter(reads).static_order():
         client.command(f"CREATE OR REPLACE VIEW {name} AS\n{views[name]}")
     client.insert("migrations", [[version]], ["name"])
+
+
+def _read_all(folder: Path) -> dict[str, str]:
+    return {path.stem: path.read_text(encoding="utf-8").strip() for path in sorted(folder.glob("*.sql"))}
