@@ -25,8 +25,9 @@ def say(text):
     click.echo(f"{time.monotonic() - BEGAN:5.0f} s  {text}")
 
 
-def draw(chance, count, with_broker):
+def draw(chance, count, with_broker, without):
     weights = faults.ANYWHERE | (faults.WITH_A_BROKER if with_broker else {})
+    weights = {fault: weight for fault, weight in weights.items() if name_of(fault) not in without}
     drawn = chance.sample(list(weights), len(weights))
     return (drawn + chance.choices(list(weights), list(weights.values()), k=count))[:count]
 
@@ -78,10 +79,16 @@ def name_of(fault):
 @click.option("--faults", "count", type=click.IntRange(2), default=200, show_default=True)
 @click.option("--events", type=click.IntRange(1000), default=10_000_000, show_default=True, help="At least.")
 @click.option("--no-broker", is_flag=True, help="Gateways write straight to their stores.")
-def main(seed, count, events, no_broker):
+@click.option(
+    "--without",
+    type=click.Choice([name_of(fault) for fault in faults.ANYWHERE | faults.WITH_A_BROKER]),
+    multiple=True,
+    help="Leave out a kind of fault, to find which one does harm.",
+)
+def main(seed, count, events, no_broker, without):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chance = random.Random(seed)
-    plan = draw(chance, count - 1, not no_broker)
+    plan = draw(chance, count - 1, not no_broker, without)
     folder = Path(tempfile.mkdtemp(prefix="runmeter-faults-"))
     say(f"seed {seed}; a failure leaves its logs and tallies in {folder}")
     with ExitStack() as stack:

@@ -26,9 +26,8 @@ class Audit:
         self.steps = self._by("run_id", "SELECT * FROM steps")
         self.meters = self._by("run_id", "SELECT * FROM meters")
         self.kinds = self._by("run_id", KINDS)
-        for orphan in (self.steps | self.meters | self.kinds).keys() - self._by(
-            "run_id", "SELECT run_id FROM runs"
-        ).keys():
+        known = {row["run_id"] for rows in runs.values() for row in rows}
+        for orphan in (self.steps | self.meters | self.kinds).keys() - known:
             self.problems.append(f"run {orphan} has events, but is not in `runs`")
         for path in tallies:
             for possible in tally.read(path):
