@@ -2,7 +2,7 @@
 
 import random
 import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
 from confluent_kafka import KafkaException
@@ -68,8 +68,9 @@ class Broker:
 
     def kill(self):
         for child in psutil.Process().children():
-            if child.status() != psutil.STATUS_ZOMBIE and "java" in child.name():
-                child.kill()
+            with suppress(psutil.NoSuchProcess):  # jobs come and go
+                if "java" in child.name():
+                    child.kill()
         self.stop()
 
 
