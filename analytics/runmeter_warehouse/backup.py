@@ -63,7 +63,7 @@ def restore(warehouse: Warehouse, file: IO[bytes]) -> Manifest:
             )
         for table, names in reversed(manifest.tables.items()):
             if archive.getinfo(member := f"{table}.native").file_size:
-                with warehouse.patient_client() as client, archive.open(member) as rows:
+                with warehouse.writing(), warehouse.patient_client() as client, archive.open(member) as rows:
                     chunks = (chunk for chunk in iter(lambda: rows.read(2**20), b""))
                     client.raw_insert(quote_identifier(table), names, chunks, fmt="Native")
     migrate(warehouse)

@@ -4,7 +4,7 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from queue import Empty, LifoQueue
 from typing import Any
@@ -19,6 +19,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from runmeter.settings import SettingError, Settings
 from runmeter_schemas.masking import mask
 from runmeter_warehouse.catalog import named_query
+from runmeter_warehouse.write_guard import WriteGuard
 
 Row = dict[str, Any]
 
@@ -32,6 +33,7 @@ SESSION_SETTINGS = {
     "session_timezone": "UTC",
     "max_query_size": 4 * 2**20,
 }
+_ROOM_TO_ALTER = 32 * 2**20
 # The driver logs each failure that it also raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
 
@@ -53,6 +55,7 @@ class Warehouse:
             _check_url(name, settings.get(name))
         self.database = unquote(urlsplit(self.url or "").path.strip("/")) or "runmeter"
         self._folder_lock = _claim(self.folder) if self.embedded else None
+        self._guard = self._start_guard() if self.embedded else None
 
     def connect(self, *, url: str | None = None, **options: Any) -> Client:
         """A connection outside the pool, which the caller closes."""
@@ -108,10 +111,32 @@ class Warehouse:
     def insert(self, table: str, rows: pa.Table) -> None:
         """Returns once the rows are synced to disk."""
         if rows.num_rows:
-            with self.client() as client:
+            with self.writing(), self.client() as client:
                 client.insert_arrow(table, rows)
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around every statement that writes."""
+        with explained(), self._guard.writing() if self._guard else nullcontext():
+            yield
+
+    @contextmanager
+    def altering(self) -> Iterator[None]:
+        """Around DDL and mutations. Their files have no older copy: one cut short would disable a table."""
+        if self.embedded and shutil.disk_usage(self.folder).free < _ROOM_TO_ALTER:
+            raise WarehouseError(f"the disk of {self.folder} is nearly full")
+        with self.writing():
+            yield
+
+    def _start_guard(self) -> WriteGuard:
+        with explained():
+            client = self._guard_client = self.connect_bare()
+            return WriteGuard(lambda sql: client.raw_query(sql).decode().splitlines())
+
     def close(self) -> None:
+        if self._guard:
+            self._guard.close()
+            self._guard_client.close()
         while not self._idle.empty():
             self._idle.get().close()
         if self._folder_lock:

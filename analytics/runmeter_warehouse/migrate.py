@@ -17,8 +17,13 @@ from runmeter_warehouse.connection import Warehouse, explained
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")
 OLDEST_CLICKHOUSE = "26.3"  # the first with materialized CTEs, which `runs` uses
-# ClickHouse syncs neither new parts nor merged ones by default.
-SYNCED = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
+SYNCED = (
+    # ClickHouse syncs neither new parts nor merged ones by default.
+    "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
+    # Replaced parts stay long enough for the write guard to fall back on, and then erased data goes promptly.
+    "old_parts_lifetime = 15, cleanup_delay_period = 5, max_cleanup_delay_period = 10, "
+    "cleanup_delay_period_random_add = 1, max_suspicious_broken_parts_bytes = 1099511627776"
+)
 
 
 def migrate(warehouse: Warehouse, only: Collection[str] | None = None) -> list[str]:
@@ -32,10 +37,11 @@ def migrate(warehouse: Warehouse, only: Collection[str] | None = None) -> list[s
         _run_script(client, MIGRATIONS / "ledger.sql")
         pending = [name for name in pending_migrations(warehouse) if only is None or name in only]
         for name in pending:
-            _run_script(client, known_migrations()[name])
-            client.insert("migrations", [[name]], ["name"])
+            with warehouse.altering():
+                _run_script(client, known_migrations()[name])
+            _note_applied(warehouse, name)
         if only is None:
-            _replace_views(client)
+            _replace_views(warehouse, client)
     return pending
 
 
@@ -82,7 +88,7 @@ def _run_script(client: Client, path: Path) -> None:
         client.command(statement)
 
 
-def _replace_views(client: Client) -> None:
+def _replace_views(warehouse: Warehouse, client: Client) -> None:
     """Views hold no data, so they are replaced whole. A set that was applied before is never put back."""
     shared = _read_all(VIEWS / "shared")
     views = {name: Template(sql).safe_substitute(shared) for name, sql in _read_all(VIEWS).items()}
@@ -90,9 +96,15 @@ def _replace_views(client: Client) -> None:
     if client.command(f"SELECT count() FROM migrations WHERE name = '{version}'"):
         return
     reads = {name: views.keys() & re.findall(r"(?:FROM|JOIN)\s+(\w+)", sql) for name, sql in views.items()}
-    for name in graphlib.TopologicalSorter(reads).static_order():
-        client.command(f"CREATE OR REPLACE VIEW {name} AS\n{views[name]}")
-    client.insert("migrations", [[version]], ["name"])
+    with warehouse.altering():
+        for name in graphlib.TopologicalSorter(reads).static_order():
+            client.command(f"CREATE OR REPLACE VIEW {name} AS\n{views[name]}")
+    _note_applied(warehouse, version)
+
+
+def _note_applied(warehouse: Warehouse, name: str) -> None:
+    with warehouse.writing(), warehouse.client() as client:
+        client.insert("migrations", [[name]], ["name"])
 
 
 def _read_all(folder: Path) -> dict[str, str]:

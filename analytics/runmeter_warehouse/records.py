@@ -37,12 +37,12 @@ def look_up(
 def write(warehouse: Warehouse, table: str, records: Sequence[object]) -> None:
     if records:
         lines = msgspec.json.Encoder().encode_lines(records)
-        with warehouse.client() as client:
+        with warehouse.writing(), warehouse.client() as client:
             client.raw_insert(table, insert_block=lines, settings=_WRITING, fmt="JSONEachRow")
 
 
 def drop_delivered(warehouse: Warehouse, destination: str, position: int) -> None:
-    with warehouse.client() as client:
+    with warehouse.altering(), warehouse.client() as client:
         client.command(
             "ALTER TABLE outbox DELETE WHERE destination = %s AND position <= %s", (destination, position)
         )

@@ -25,7 +25,7 @@ def policy(warehouse: Warehouse) -> dict[str, int | None]:
 
 
 def keep(warehouse: Warehouse, kind: str, days: int | None) -> None:
-    with warehouse.client() as client:
+    with warehouse.writing(), warehouse.client() as client:
         client.insert("retention", [[kind, days or 0]], ["kind", "days"])
 
 
@@ -35,7 +35,7 @@ def bury_expired(warehouse: Warehouse) -> None:
         if not days or (through := (time.time_ns() // 1000 // DAY_US - days) * DAY_US) <= 0:
             continue
         if kind == "runs":
-            with warehouse.client() as client:
+            with warehouse.writing(), warehouse.client() as client:
                 client.command(f"""
                     INSERT INTO tombstones (subject, run_id, through) SELECT 'run', run_id, {moment(through)}
                     FROM run_folds GROUP BY run_id HAVING max(last_received_at) <= {moment(through)}""")

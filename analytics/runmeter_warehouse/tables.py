@@ -1,6 +1,5 @@
 """The tables that hold data, and rewriting them."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ from clickhouse_connect.driver.binding import format_query_value
 from runmeter_warehouse.connection import Warehouse
 
 _LIST_BYTES = 700_000  # Keeper holds a replicated mutation in one node, of 1 MB at most
-_CLEANUP_WAIT_S = 5
 
 
 def data_tables(warehouse: Warehouse) -> dict[str, list[str]]:
@@ -44,22 +42,5 @@ def moment(microseconds: int) -> str:
 def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> None:
     """Rewrite the parts that hold such rows. `DELETE FROM` would only hide them."""
     if warehouse.select(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
-        with warehouse.patient_client() as client:
+        with warehouse.altering(), warehouse.patient_client() as client:
             client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
-
-
-def drop_replaced_parts(warehouse: Warehouse) -> None:
-    """Hurry the files that were rewritten off the disk. A server keeps them for `old_parts_lifetime`."""
-    if not warehouse.embedded:
-        return
-    began = time.time()
-    while time.time() < began + _CLEANUP_WAIT_S and (
-        waiting := warehouse.select(
-            "SELECT DISTINCT table FROM system.parts WHERE database = currentDatabase() AND NOT active "
-            f"AND remove_time <= {began:.0f} + 1"
-        )
-    ):
-        with warehouse.client() as client:
-            for row in waiting:
-                client.command(f"SYSTEM START CLEANUP {row['table']}")
-        time.sleep(0.05)

@@ -31,7 +31,6 @@ from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.erase_record import Record, bury_changes, find_changes
 from runmeter_warehouse.refold import runs_by_wholeness
 from runmeter_warehouse.refusals import latest_refusals
-from runmeter_warehouse.tables import drop_replaced_parts
 
 CATCH_UP_S = 60
 
@@ -92,7 +91,6 @@ class Operations:
     def erase_runs(self, asked: Erasure) -> dict[str, int]:
         erase.bury_runs(self.warehouse, asked.run_ids)
         sweep(self.warehouse)
-        drop_replaced_parts(self.warehouse)
         return {"erased": len(asked.run_ids)}
 
     def erase_record(self, asked: RecordErasure) -> dict[str, int]:
@@ -101,7 +99,6 @@ class Operations:
             return {"changes": len(find_changes(self.warehouse, asked))}
         changes = bury_changes(self.warehouse, asked)
         sweep(self.warehouse)
-        drop_replaced_parts(self.warehouse)
         near = find_changes(self.warehouse, Record(asked.fields, asked.object, anywhere=True))
         return {"changes": changes, "near_matches": len(near)}
 

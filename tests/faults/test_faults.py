@@ -1,4 +1,4 @@
-"""The short form of the trial: each kind of fault once, in each mode, but for the store's full disk."""
+"""The short form of the trial: each kind of fault once, in each mode."""
 
 import subprocess
 import sys
@@ -8,8 +8,7 @@ import pytest
 
 from tests.faults.faults import ANYWHERE, WITH_A_BROKER
 
-# The engine loses rows if that fault meets a merge (docs/reliability.md). Put it back once that is mended.
-OPTIONS = ["--events", "100000", "--without", "store disk full"]
+OPTIONS = ["--events", "100000"]
 MODES = {
     "kafka": ["--faults", str(len(ANYWHERE) + len(WITH_A_BROKER))],
     "no broker": ["--faults", str(len(ANYWHERE)), "--no-broker"],

@@ -12,7 +12,7 @@ from runmeter_streams.erasure import expire, sweep
 from runmeter_streams.rebuild import rebuild
 from runmeter_warehouse import erase, refold, retention
 from runmeter_warehouse.erase_record import Record, bury_changes
-from runmeter_warehouse.tables import data_tables, drop_replaced_parts
+from runmeter_warehouse.tables import data_tables
 from tests.operations.samples import DAY, NOW, a_run, everything
 from tests.support.server import eventually
 from tests.support.store import put, rows
@@ -101,7 +101,7 @@ def test_erased_text_leaves_the_disk(warehouse):
     put(warehouse, a_run("kept"), at=NOW)
     assert files_with(text)
     erase_runs(warehouse, "gone")
-    eventually(lambda: drop_replaced_parts(warehouse) or not files_with(text))
+    eventually(lambda: not files_with(text))
 
 
 def test_one_records_changes_are_erased_everywhere_and_nothing_else(warehouse):

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -69,10 +70,14 @@ def serve(folder, port, certificate, users, grant):
     from starlette.responses import Response
     from starlette.routing import Route
 
+    from runmeter_warehouse.write_guard import WriteGuard
+
     faults = {"refuse": "", "delay": 0}
     config = Path(folder, "grants.xml")
     config.write_text(GRANTS.format(path=config, grant=grant))
     engine = chdb.connect(f"{folder}?config-file={config}" if grant else folder)
+    # A server reports a write that failed. The engine needs the guard for that.
+    guard = None if grant else WriteGuard(lambda sql: str(engine.query(sql, "TabSeparated")).splitlines())
 
     def execute(given, body):
         query, data = (given["query"], body) if "query" in given else (None, b"")
@@ -91,7 +96,11 @@ def serve(folder, port, certificate, users, grant):
             if "database" in given:
                 connection.query(f"USE `{given['database']}`")
             named = re.search(r"\sFORMAT (\w+)\s*$", query)
-            with tempfile.NamedTemporaryFile(dir=folder) as file:
+            writes = guard and query.lstrip().startswith(("INSERT", "ALTER"))
+            with (
+                guard.writing() if writes else nullcontext(),
+                tempfile.NamedTemporaryFile(dir=folder) as file,
+            ):
                 if data:
                     file.write(data)
                     file.flush()

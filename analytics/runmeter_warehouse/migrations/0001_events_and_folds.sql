@@ -137,4 +137,5 @@ CREATE TABLE IF NOT EXISTS progress
     through DateTime64(6, 'UTC')
 )
 ENGINE = ReplacingMergeTree(through)
-ORDER BY (topic, partition);
+ORDER BY (topic, partition)
+SETTINGS $synced;

@@ -13,7 +13,8 @@ CREATE TABLE IF NOT EXISTS gateway_spells
     until DateTime64(6, 'UTC')
 )
 ENGINE = ReplacingMergeTree(until)
-ORDER BY since;
+ORDER BY since
+SETTINGS $synced;
 
 CREATE TABLE IF NOT EXISTS watch_state
 (
