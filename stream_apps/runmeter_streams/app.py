@@ -101,6 +101,7 @@ def create_worker(
         ingest = Ingest(settings, warehouse, group) if kafka else None
         duty = Duty(warehouse, (lambda: ingest.owns_first_partition) if ingest else None)
         if ingest:
+            ingest.on_revoke = duty.relieved.set
             app.add_dependency(IngestService(ingest))
         app.add_dependency(WatchService(duty))
         app.every(progress.INTERVAL_S, progress.Progress(warehouse, kafka, group).check)

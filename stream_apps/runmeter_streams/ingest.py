@@ -48,13 +48,14 @@ class Ingest:
         self.unframer = Unframer(settings)
         self.stopping = threading.Event()
         self.owns_first_partition = False  # true of one worker in a group
+        self.on_revoke: Callable[[], None] = lambda: None
         self.committed: Offsets = {}
         self.next_partial_batch = 0.0
         self.consumer = Consumer({**DEFAULTS, **(settings.kafka or {}), **GUARANTEES, "group.id": group})
 
     def run(self) -> None:
         """Until `stopping` is set. One batch is consumed and decoded while the one before it is written."""
-        self.consumer.subscribe([CONSUMED])
+        self.consumer.subscribe([CONSUMED], on_revoke=self._revoked)
         # An outage gets this far only when stopping. That batch and all after it stay uncommitted.
         with closing(self.consumer), suppress(*OUTAGES), ThreadPoolExecutor(1, "writer") as writer:
             writing: Future[Offsets] = writer.submit(dict)
@@ -66,6 +67,10 @@ class Ingest:
                     self._commit(writing.result())
                     writing = writer.submit(self._write, batch, reached)
             self._commit(writing.result())
+
+    def _revoked(self, *_: object) -> None:
+        self.owns_first_partition = False
+        self.on_revoke()
 
     def _positions(self) -> Offsets:
         """Unlike the messages' own offsets, these also pass the markers that transactions leave."""

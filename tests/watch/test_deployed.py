@@ -89,6 +89,26 @@ def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_pat
         assert (first.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(300,)])
 
 
+def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehouse, monkeypatch):
+    slow, successor = (duty.Duty(warehouse, lambda: True) for _ in range(2))
+    put(warehouse, run("load", datetime.now(UTC), "failure", id="first"))
+    slow.check()
+    put(warehouse, run("load", datetime.now(UTC), "failure", id="second"))
+    examine = slow.watch.examiner.examine
+
+    def examine_during_a_handover(*arguments):
+        seen = examine(*arguments)
+        slow.relieved.set()
+        put(warehouse, run("load", datetime.now(UTC), "failure", id="third"))
+        successor.check()
+        return seen
+
+    monkeypatch.setattr(slow.watch.examiner, "examine", examine_during_a_handover)
+    slow.check()
+    successor.stand_down()
+    assert (slow.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(3,)])
+
+
 def test_one_worker_of_a_group_watches_another_takes_over_and_a_faust_agent_follows(
     launch, kafka, clickhouse, unique, tmp_path
 ):

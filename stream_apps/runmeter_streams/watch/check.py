@@ -1,5 +1,6 @@
 """One check: take in what arrived, judge silence, and tell people."""
 
+import threading
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -33,6 +34,10 @@ class State(msgspec.Struct):
     lag_limit_s: float = 0
 
 
+class Relieved(Exception):
+    """Another process may be watching by now, and what this one remembers must not overwrite its work."""
+
+
 def stored_state(warehouse: Warehouse) -> State | None:
     return next(iter(records.read(warehouse, State, "watch_state")), None)
 
@@ -40,7 +45,15 @@ def stored_state(warehouse: Warehouse) -> State | None:
 class Watch:
     """Goes on from where the last one stopped. After any error, close it and make another."""
 
-    def __init__(self, warehouse: Warehouse, setup: Setup, clock: Clock, keeper: str = "") -> None:
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        setup: Setup,
+        clock: Clock,
+        keeper: str = "",
+        relieved: threading.Event | None = None,
+    ) -> None:
+        self.relieved = relieved or threading.Event()
         self.warehouse = warehouse
         self.setup = setup
         self.config = setup.config
@@ -135,10 +148,16 @@ class Watch:
                     entries.append((f"notify.{name}", incident.run_id, body))
             incident.announced = True
             self.incidents.changed.add(incident)
+        self._stop_if_relieved()
         self.outbox.put(entries)
         self.incidents.save()
 
+    def _stop_if_relieved(self) -> None:
+        if self.relieved.is_set():
+            raise Relieved
+
     def _save_place(self, now: datetime) -> None:
+        self._stop_if_relieved()
         self.state.keeper = self.keeper
         self.state.stored_after = self.arrivals.after
         self.state.lag_limit_s = self.config.lag_limit.total_seconds()

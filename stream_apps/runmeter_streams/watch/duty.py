@@ -9,7 +9,7 @@ from datetime import timedelta
 from runmeter_schemas.identity import content_id
 from runmeter_streams.bursts import BURST
 from runmeter_streams.progress import utc_now
-from runmeter_streams.watch.check import Watch, stored_state
+from runmeter_streams.watch.check import Relieved, Watch, stored_state
 from runmeter_streams.watch.setup import load_setup
 from runmeter_warehouse.connection import Warehouse
 
@@ -26,18 +26,26 @@ class Duty:
         self.chosen = chosen or self._holds_lease
         self.keeper = content_id(socket.gethostname(), str(warehouse.settings.home), self.setup.url)
         self.watch: Watch | None = None
+        self.relieved = threading.Event()  # another process may have taken over, even in mid-check
         self.lock = threading.RLock()
 
     def check(self) -> None:
-        if BURST.is_on(time.monotonic()):
-            return
         with self.lock:
+            if self.relieved.is_set():
+                self.stand_down()
+                self.relieved.clear()
             if not self.chosen():
                 self.stand_down()
                 return
+            if BURST.is_on(time.monotonic()):
+                return
             try:
-                self.watch = self.watch or Watch(self.warehouse, self.setup, utc_now, self.keeper)
+                self.watch = self.watch or Watch(
+                    self.warehouse, self.setup, utc_now, self.keeper, self.relieved
+                )
                 self.watch.check()
+            except Relieved:
+                self.stand_down()
             except Exception:
                 self.stand_down()
                 raise
