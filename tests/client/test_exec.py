@@ -99,6 +99,8 @@ def test_a_script_that_uses_runmeter_is_a_child_run(host):
 
 
 def test_a_closed_reader_stops_the_program_as_usual(host):
+    # The embedded engine blocks this signal in a process that has used it, and children inherit that.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPIPE])
     process = host.start(wrapped(host, "yes", "y" * 999))
     process.stdout.readline()
     process.stdout.close()

@@ -1,6 +1,7 @@
 """Erasure, retention and rebuilding, in the store. `put` with an old arrival time is a replayed topic."""
 
 import json
+import subprocess
 from functools import partial
 
 import pytest
@@ -90,9 +91,8 @@ def test_an_incident_that_quotes_an_erased_run_goes_whole(warehouse):
 
 def test_erased_text_leaves_the_disk(warehouse):
     def files_with(text):
-        files = [path for path in warehouse.folder.rglob("*") if path.suffix == ".bin"]
-        read = "SELECT count() FROM file('{}', RawBLOB) WHERE position(raw_blob, '{}')"
-        return [path for path in files if rows(warehouse, read.format(path, text)) == [(1,)]]
+        # grep passes over the files that ClickHouse removes meanwhile.
+        return subprocess.run(["grep", "-rlsF", text, warehouse.folder], capture_output=True).stdout.split()
 
     if not warehouse.embedded:
         pytest.skip("a server's disk cannot be seen from here")

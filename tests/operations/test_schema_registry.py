@@ -86,6 +86,7 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
     registry, own_kafka, launch, clickhouse
 ):
     shared = {"KAFKA": own_kafka, "CLICKHOUSE": clickhouse, "SCHEMA_REGISTRY": registry.url}
+    shared["KAFKA_GROUP_ID"] = "framed"
     port = free_port()
     worker, server = launch("worker", "--port", str(port), wait=False, **shared), launch("serve", **shared)
     worker.wait_until_ready()
@@ -97,6 +98,9 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
     consumer.close()
     assert msgspec.convert(read, Message) == a_run("ours")
     server.expect("SELECT run_id FROM runs", [("ours",)])
+
+    admin = KafkaAdmin(Settings(shared))
+    eventually(lambda: admin.committed_offsets(shared["KAFKA_GROUP_ID"]), admin.end_offsets())
 
     beat = {"run": {"id": "smaller"}, "team": "x", "events": [{"seq": 0, "ts": NOW, "kind": "heartbeat"}]}
     theirs = [
