@@ -1,6 +1,7 @@
 """Shared servers. Tests that share one keep apart by using run ids and job names of their own."""
 
 import os
+import signal
 import uuid
 from contextlib import ExitStack, closing
 
@@ -16,6 +17,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# Under nohup or `&` these are ignored, and the jobs that tests interrupt would inherit that.
+for number, usual in {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGQUIT: signal.SIG_DFL,
+    signal.SIGHUP: signal.SIG_DFL,
+}.items():
+    signal.signal(number, usual)
 
 REAL_CLICKHOUSE = os.environ.get("RUNMETER_TEST_CLICKHOUSE")
 
