@@ -100,7 +100,7 @@ class Bench:
         }
         python = QUIX_PYTHON if contender == "quix_streams" else sys.executable
         command = [python, "-m", f"benchmarks.contenders.{contender}", json.dumps(told)]
-        subprocess.run(command, cwd=ROOT, check=True, timeout=900)
+        subprocess.run(command, cwd=ROOT, check=True, timeout=900, stdout=subprocess.DEVNULL)
         result = json.loads((home / "result.json").read_text()) | {"digest": digest(home)}
         shutil.rmtree(home)
         return result

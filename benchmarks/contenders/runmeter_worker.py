@@ -1,6 +1,5 @@
 """`runmeter worker`, with a stopwatch on its first message and its last write."""
 
-import contextlib
 import os
 
 from benchmarks.contenders.trial import Trial
@@ -26,5 +25,4 @@ def counted_write(self, batch, reached):
 
 Ingest._fetch, Ingest._write = timed_fetch, counted_write
 os.environ.update(RUNMETER_HOME=str(trial.home), RUNMETER_KAFKA_GROUP_ID=trial.group, RUNMETER_CLICKHOUSE="")
-with contextlib.redirect_stdout(None):
-    main(["worker", "--kafka", trial.kafka])
+main(["worker", "--kafka", trial.kafka])
