@@ -43,7 +43,7 @@ class WorkerApp(faust.App):
                     await asyncio.to_thread(work)
                     failures = 0
                 except (KafkaException, WarehouseError) as error:
-                    failures += 1  # one is usual, as when topics have only just been made
+                    failures += 1  # one is usual, as when a broker restarts
                     log.log(
                         logging.WARNING if failures > 1 else logging.INFO, "%s: %s", work.__qualname__, error
                     )

@@ -30,7 +30,7 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
         yield Finding("topics", "warning", f"could not read the settings of {topics.EVENTS}: {error}")
         return
     partitions = cluster.topics[topics.EVENTS].partitions.values()
-    replicas = min(len(partition.replicas) for partition in partitions)
+    replicas = min((len(partition.replicas) for partition in partitions), default=0)
     problems = {
         "is compacted, which deletes events: set cleanup.policy=delete": "compact"
         in config["cleanup.policy"],
