@@ -5,7 +5,7 @@ from importlib.resources import files
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from runmeter.settings import SettingError
+from runmeter.settings import SettingError, Settings
 
 
 class Zone(NamedTuple):
@@ -24,6 +24,17 @@ class Zone(NamedTuple):
     @property
     def rules(self) -> ZoneInfo:
         return ZoneInfo(self.canonical)
+
+
+def configured_zone(settings: Settings, source: str) -> Zone | None:
+    for setting in (f"TIMEZONE_{source.upper()}", "TIMEZONE"):
+        if name := settings.get(setting):
+            return Zone(name, f"from RUNMETER_{setting}")
+    return None
+
+
+def configured_timezone(settings: Settings, source: str) -> str | None:
+    return zone.name if (zone := configured_zone(settings, source)) else None
 
 
 @cache

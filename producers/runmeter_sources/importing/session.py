@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from runmeter.settings import Settings
 from runmeter_schemas.events import Message, Refusal
 from runmeter_sources.translation import Translation
-from runmeter_sources.zones import Zone, default_zone
+from runmeter_sources.zones import Zone, configured_zone, default_zone
 
 
 @dataclass
@@ -21,10 +21,7 @@ class Options:
     def zone_of(self, source: str) -> Zone:
         if self.timezone:
             return Zone(self.timezone, "from --timezone")
-        for setting in (f"TIMEZONE_{source.upper()}", "TIMEZONE"):
-            if name := self.settings.get(setting):
-                return Zone(name, f"from RUNMETER_{setting}")
-        return default_zone(source)
+        return configured_zone(self.settings, source) or default_zone(source)
 
 
 @dataclass
