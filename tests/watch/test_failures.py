@@ -111,6 +111,23 @@ def test_any_tree_of_failures_has_one_incident_for_each_leaf(warehouse, data):
     assert found == {leaf: {leaf, *ancestors(leaf, arrived)} for leaf in arrived - set(parents.values())}
 
 
+def test_the_work_for_each_failed_child_does_not_grow_with_its_siblings(warehouse, monkeypatch):
+    def failed(name, *above):
+        attempt = Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))
+        return finding("failed", attempt, "")
+
+    comparisons, is_below = [], Attempt.is_below
+    monkeypatch.setattr(Attempt, "is_below", lambda *pair: comparisons.append(1) or is_below(*pair))
+    incidents, children = Incidents(warehouse, MONDAY), [failed(f"child{n}", "top") for n in range(500)]
+    for one in (failed("top"), *children):
+        incidents.report(one)
+    assert [one.summary for one in incidents.open.values()] == [" (also affects top)"] * len(children)
+    for one in children:
+        incidents.withdraw(one.attempt.run_id, {one.key}, quietly=False)
+    assert [one.job for one in incidents.open.values()] == ["top"]
+    assert len(comparisons) < 50 * len(children)
+
+
 def test_a_cause_that_arrives_after_its_parent_was_announced_alerts_no_more(watching):
     rig = watching()
     leaf, middle, top = tree_by_id(rig.now)

@@ -14,6 +14,8 @@ KINDS = (*FAULTS, "missed", *DOUBTS, "lag", "delivery")
 # Within a family, a run's finding is explained by that of a run below it.
 FAMILIES = {**dict.fromkeys(FAULTS, "fault"), "overtime": "overtime", "anomaly": "anomaly"}
 
+Identity = tuple[str, str | datetime]  # a finding's key, and its run or its time
+
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _DAYS = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
 _MONTHS = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*(?=[ ,-]+\\d)"
@@ -57,7 +59,7 @@ class Finding(msgspec.Struct):
     attempt: Attempt
 
     @property
-    def identity(self) -> tuple[str, str | datetime]:
+    def identity(self) -> Identity:
         return self.key, self.attempt.run_id or self.attempt.began
 
 

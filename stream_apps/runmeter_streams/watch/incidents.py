@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from runmeter_schemas.identity import content_id
-from runmeter_streams.watch.findings import FAMILIES, Attempt, Finding, one_line
+from runmeter_streams.watch.findings import FAMILIES, Attempt, Finding, Identity, one_line
 from runmeter_streams.watch.runs import Job
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
@@ -59,6 +59,8 @@ class Incidents:
         self.changed: set[Incident] = set()
         self.open: dict[str, Incident] = {}  # by key
         self.index: dict[Hashable, set[Incident]] = defaultdict(set)  # by job, run and ancestor
+        # By a run's name and finding. Some may no longer hold it.
+        self.holders: dict[str, dict[Identity, list[Incident]]] = defaultdict(lambda: defaultdict(list))
         for row in records.read(warehouse, dict[str, Any], "watch_incidents"):
             incident = msgspec.convert(row | {"findings": msgspec.json.decode(row["findings"])}, Incident)
             self.open[incident.key] = incident
@@ -69,22 +71,25 @@ class Incidents:
         kept = {row.id for row in records.look_up(self.warehouse, _Id, "watch_still_open", saved)}
         self.open = {key: one for key, one in self.open.items() if one.id in kept or one in self.changed}
         self.index.clear()
+        self.holders.clear()
         for incident in self.open.values():
             for one in incident.findings:
-                self._index(incident, one.attempt)
+                self._index(incident, one)
 
     def report(self, new: Finding) -> None:
         attempt, family = new.attempt, FAMILIES.get(new.kind)
+        near = self._indexed(*attempt.names, *map(_below, attempt.names)) | self._holding(attempt.above)
         kin = [
             (incident, one)
-            for incident, one in self._near(*attempt.names, *attempt.above, *map(_below, attempt.names))
+            for incident in near
+            for one in incident.findings
             if family and FAMILIES.get(one.kind) == family and incident.key != LAG
         ]
         homes = {incident for incident, one in kin if one.attempt.is_below(attempt)}
         homes = homes or {self._incident(new.key, new.kind)}
         for home in homes:
             self._add(home, new)
-        taken = set()  # an ancestor may be in thousands of incidents
+        taken = set()  # an ancestor may be in several incidents
         for incident, one in kin:
             if (
                 incident in homes
@@ -116,7 +121,8 @@ class Incidents:
                     unexplained = incident.findings
                     self._remove(incident, unexplained, "merged")
                     for other in unexplained:
-                        self.report(other)
+                        if not any(self._holder(name, other.identity) for name in other.attempt.names):
+                            self.report(other)
 
     def note_success(self, success: Attempt) -> None:
         for incident, one in self._near(success.job, success.replay_of or ""):
@@ -126,7 +132,7 @@ class Incidents:
                 self._remove(incident, [one, *below], "recovered")
 
     def note_start(self, expected: Job, began: datetime) -> None:
-        for incident, one in self._near(expected):
+        for incident, one in self._near(("missed", expected)):
             if one.kind == "missed" and one.attempt.job == expected and began >= one.attempt.began:
                 self._remove(incident, [one], "withdrawn" if began <= one.attempt.ended else "recovered")
 
@@ -148,13 +154,35 @@ class Incidents:
         records.write(self.warehouse, "incident_records", [one.row() for one in self.changed])
         self.changed.clear()
 
+    def _indexed(self, *terms: Hashable) -> set[Incident]:
+        return {incident for term in terms for incident in self.index.get(term, ())}
+
     def _near(self, *terms: Hashable) -> Iterator[tuple[Incident, Finding]]:
-        for incident in {incident for term in terms for incident in self.index.get(term, ())}:
+        for incident in self._indexed(*terms):
             yield from ((incident, one) for one in incident.findings if not incident.resolution)
 
-    def _index(self, incident: Incident, attempt: Attempt) -> None:
-        for term in (attempt.job, *attempt.names, *map(_below, attempt.above)):
+    def _holding(self, names: Iterable[str]) -> set[Incident]:
+        """Those that these runs caused and, of the thousands that may explain one of them, any one."""
+        return {
+            incident
+            for name in names
+            for identity in self.holders.get(name, ())
+            for incident in (self.open.get(identity[0]), self._holder(name, identity))
+            if incident
+        }
+
+    def _holder(self, name: str, identity: Identity) -> Incident | None:
+        holders = self.holders[name][identity]
+        while holders and all(one.identity != identity for one in holders[-1].findings):
+            holders.pop()
+        return holders[-1] if holders else None
+
+    def _index(self, incident: Incident, one: Finding) -> None:
+        attempt = one.attempt
+        for term in (attempt.job, (one.kind, attempt.job), *attempt.names, *map(_below, attempt.above)):
             self.index[term].add(incident)
+        for name in attempt.names if incident.key != LAG else ():
+            self.holders[name][one.identity].append(incident)
 
     def _incident(self, key: str, kind: str) -> Incident:
         if key not in self.open:
@@ -177,7 +205,7 @@ class Incidents:
         for one in findings:
             if one.attempt.is_below(new.attempt):
                 one.attempt.above |= new.attempt.above
-        self._index(incident, new.attempt)
+        self._index(incident, new)
         self._describe(incident)
 
     def _take_over(self, homes: set[Incident], incident: Incident, one: Finding, keep: bool) -> None:
