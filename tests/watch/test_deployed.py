@@ -32,8 +32,9 @@ def test_status_through_a_failure_a_dismissal_and_a_stop(launch, tmp_path, hook)
     assert server.cli("status").stdout.startswith("Nothing needs attention.")
 
     code = "import runmeter\nwith runmeter.run('load', project='billing'): raise OSError('disk \\x1b[2Jfull')"
-    server.python(code, check=False)
+    server.python(code, check=False, EXIT_WAIT=60)
     server.expect("SELECT job FROM incidents", [("load",)])
+    server.expect("SELECT last_stored_at IS NOT NULL FROM watch_position", [(1,)])
     status = server.cli("status", check=False)
     assert status.returncode == 1
     assert "billing/load" in status.stdout

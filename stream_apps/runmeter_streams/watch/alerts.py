@@ -1,7 +1,7 @@
 """What people are told, and when."""
 
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -36,14 +36,18 @@ class Alert(msgspec.Struct):
     good_news: bool
 
 
+def announcement_times(incidents: Incidents) -> Iterator[tuple[datetime, Incident]]:
+    for incident in incidents.open.values():
+        if not incident.announced:
+            yield incident.opened_at + HOLDS.get(incident.kind, HOLD), incident
+
+
 def to_announce(incidents: Incidents) -> Iterator[Incident]:
     """Those that have lasted, and the ends of those that were announced."""
     yield from (
         one for one in incidents.changed if one.announced and one.resolution in ("recovered", "withdrawn")
     )
-    for incident in incidents.open.values():
-        if not incident.announced and incidents.now - incident.opened_at >= HOLDS.get(incident.kind, HOLD):
-            yield incident
+    yield from (incident for time, incident in announcement_times(incidents) if time <= incidents.now)
 
 
 def alert_for(incident: Incident, url: str) -> Alert:

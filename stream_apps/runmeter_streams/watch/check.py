@@ -1,14 +1,15 @@
 """One check: take in what arrived, judge silence, and tell people."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from runmeter_streams.metrics import EVENTS
 from runmeter_streams.progress import Clock, gateway_outages
 from runmeter_streams.watch import jobs
-from runmeter_streams.watch.alerts import alert_for, to_announce
+from runmeter_streams.watch.alerts import alert_for, announcement_times, to_announce
 from runmeter_streams.watch.arrivals import Arrivals, RunId
 from runmeter_streams.watch.examiner import Examiner, Moment
 from runmeter_streams.watch.findings import Finding
@@ -22,6 +23,9 @@ from runmeter_warehouse.connection import Warehouse
 
 RUNS_AT_ONCE = 2500
 SAVE_EVERY = timedelta(seconds=10)
+# How long an idle watch rests. Only a query tells of what other processes store.
+REST_ALONE = SAVE_EVERY
+REST_SHARED = timedelta(seconds=2)
 
 
 class State(msgspec.Struct):
@@ -40,6 +44,10 @@ class Relieved(Exception):
 
 def stored_state(warehouse: Warehouse) -> State | None:
     return next(iter(records.read(warehouse, State, "watch_state")), None)
+
+
+def _events_written() -> float:
+    return sum(sample.value for metric in EVENTS.collect() for sample in metric.samples)
 
 
 class Watch:
@@ -68,9 +76,17 @@ class Watch:
         self.resumed = [row.run_id for row in records.read(warehouse, RunId, "watch_running")]
         self.outbox = Outbox(warehouse, setup.destinations, clock)
         self.examiner = Examiner(warehouse, setup, self.incidents, self.outbox)
+        self.events_written = 0.0  # by this process, before the last check
+        self.rest_until = now
+
+    def has_work(self) -> bool:
+        """Whether a check could find anything. This costs no query."""
+        resting = self.incidents.now <= self.clock() < self.rest_until
+        return not resting or _events_written() != self.events_written
 
     def check(self) -> None:
         """Each write can be repeated, and the place is saved last, so a crash loses nothing."""
+        self.events_written = _events_written()
         self.incidents.now = now = self.clock()
         self._note_lag(now)  # before moving on, or an outage that has just ended would go unreported
         self._announce()
@@ -97,9 +113,17 @@ class Watch:
         self._announce()
         if run_ids or overdue or moved or not self.saved_at or abs(now - self.saved_at) >= SAVE_EVERY:
             self._save_place(now)
+        self.rest_until = now if arrived else min(self._deadlines(now))
 
     def close(self) -> None:
         self.outbox.close()
+
+    def _deadlines(self, now: datetime) -> Iterator[datetime]:
+        yield now + (REST_ALONE if self.warehouse.embedded else REST_SHARED)
+        yield from (schedule.deadline for schedule in self.schedules)
+        yield from (time for time, _ in announcement_times(self.incidents))
+        for wait in self.examiner.waits.values():
+            yield from filter(None, (wait.by_progress, wait.by_clock))
 
     def _note_missed(self, overdue: Sequence[tuple[datetime, Finding]], moment: Moment) -> None:
         starts: dict[Job, datetime] = {}

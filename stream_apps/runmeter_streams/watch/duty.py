@@ -37,7 +37,7 @@ class Duty:
             if not self.chosen():
                 self.stand_down()
                 return
-            if BURST.is_on(time.monotonic()):
+            if BURST.is_on(time.monotonic()) or (self.watch and not self.watch.has_work()):
                 return
             try:
                 self.watch = self.watch or Watch(

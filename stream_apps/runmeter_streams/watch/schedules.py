@@ -23,10 +23,14 @@ class Schedule:
         self.times = (time for time in times if time > after)
         self.next = next(self.times)
 
+    @property
+    def deadline(self) -> datetime:
+        return self.next + self.grace
+
     def overdue(self, through: datetime) -> tuple[datetime, Finding] | None:
         """Move on to `through`. Returns the last time whose grace has run out, and what to say if missed."""
         due = None
-        while self.next + self.grace <= through:
+        while self.deadline <= through:
             due, self.next = self.next, next(self.times)
         if due is None:
             return None
