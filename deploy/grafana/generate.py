@@ -25,6 +25,7 @@ VALUES = {
     "until": "$__toTime_ms",
     "interval_s": "$__interval_s",
     "limit": "200",
+    "backwards": "true",
     "words": f"splitByWhitespace({text_of('text')})",
     "run_id": text_of("run"),
     "run_ids": f"[{text_of('run')}]",
@@ -155,7 +156,7 @@ def files():
                 panel("Steps", "run_steps", width=12),
                 panel("Meters", "run_meters", width=12),
                 panel("Child runs", "run_children"),
-                panel("Log", "run_logs_tail", blank=["until"]),
+                panel("Log", "run_logs", blank=["until"]),
             ],
         ),
     ]

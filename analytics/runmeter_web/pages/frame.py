@@ -45,11 +45,15 @@ def sign_in_form(request: Request, destination: str, message: str = "") -> Respo
     return response
 
 
+def parameter(request: Request, name: str, kind: str) -> Any:
+    """The URL's value as a ClickHouse type. A blank field has none."""
+    return catalog.parse_one(name, kind, [text for text in request.query_params.getlist(name) if text])
+
+
 def filters(request: Request, query: str, *names: str) -> Context:
-    """The URL's values for these parameters of a named query. A blank field is no filter."""
+    """The URL's values for these parameters of a named query."""
     types = catalog.parameter_types(query)
-    given = {name: [text for text in request.query_params.getlist(name) if text] for name in names}
-    values = {name: catalog.parse_one(name, types[name], texts) for name, texts in given.items()}
+    values = {name: parameter(request, name, types[name]) for name in names}
     if "since" in names and values["since"] is None and (last := period(request)):
         values["since"] = (values.get("until") or datetime.now(UTC)) - last
     return values

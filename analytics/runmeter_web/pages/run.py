@@ -10,7 +10,7 @@ from runmeter_warehouse.connection import Row
 from runmeter_web import lineage, listing, tree
 from runmeter_web.drawing import Scale
 from runmeter_web.explain import explain
-from runmeter_web.pages.frame import Context, filters, levels
+from runmeter_web.pages.frame import Context, filters, levels, parameter
 from runmeter_web.reader import Reader
 from runmeter_web.tree import Node
 
@@ -55,7 +55,9 @@ def _root_cause(reader: Reader, root: Node) -> Context | None:
     culprit = path[-1]
     # Some tools give times to the second, and log the error just after the end.
     until = culprit.end + timedelta(seconds=1) if culprit.end else None
-    lines = reader.ask("run_logs_tail", run_id=culprit.run_id, until=until, limit=LINES_BEFORE_A_FAILURE)
+    lines = reader.ask(
+        "run_logs", run_id=culprit.run_id, backwards=True, until=until, limit=LINES_BEFORE_A_FAILURE
+    )
     return {"path": path, "message": tree.reason_for(reader, culprit), "lines": lines}
 
 
@@ -65,12 +67,8 @@ def _logs(request: Request, reader: Reader, run_id: str) -> Context:
     by_level: Counter[str] = Counter()
     for row in counts:
         by_level[row["level"]] += row["lines"]
-    after = filters(request, "run_logs", "after")["after"]
-    before = filters(request, "run_logs_tail", "before")["before"]
-    if after:
-        lines = reader.ask("run_logs", **chosen, after=after, limit=LINES + 1)
-    else:
-        lines = reader.ask("run_logs_tail", **chosen, before=before, limit=LINES + 1)
+    after, before = (parameter(request, name, "Array(Int64)") for name in ("after", "before"))
+    lines = reader.ask("run_logs", **chosen, backwards=not after, beyond=after or before, limit=LINES + 1)
     more = len(lines) > LINES
     return {
         "lines": lines[:LINES] if after else lines[:LINES][::-1],

@@ -39,8 +39,10 @@ def command(
     filters = {"run_id": asking.find_run(run)["run_id"], "levels": levels_from(level), "step": step}
     if follow:
         pages = _follow(filters, tail)
+    elif tail:
+        pages = iter([asking.ask("run_logs", **filters, backwards=True, limit=tail)[::-1]])
     else:
-        pages = iter([asking.ask("run_logs_tail", **filters, limit=tail)[::-1]]) if tail else _pages(filters)
+        pages = _pages(filters)
     if output_format != "table" and not follow:
         return print_rows([_public(line) for page in pages for line in page], output_format, "No lines.")
     for page in filter(None, pages):
@@ -50,12 +52,12 @@ def command(
 
 
 def _pages(filters: dict[str, Any]) -> Iterator[list[Row]]:
-    after, size = None, PAGE
+    beyond = None
     while True:
-        yield (page := asking.ask("run_logs", **filters, after=after, limit=size))
-        if len(page) < size:
+        yield (page := asking.ask("run_logs", **filters, beyond=beyond, limit=PAGE))
+        if len(page) < PAGE:
             return
-        after = page[-1]["place"]
+        beyond = page[-1]["place"]
 
 
 def _follow(filters: dict[str, Any], tail: int | None) -> Iterator[list[Row]]:
