@@ -1,15 +1,18 @@
 """Requests to a runmeter server."""
 
-import http.client
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
 from runmeter.settings import Scope, Settings
+
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
+_CHUNK_BYTES = 2**20
 
 
 class ServerError(Exception):
@@ -23,8 +26,10 @@ class ServerError(Exception):
 @contextmanager
 def exchange(
     base: str, path: str, headers: Mapping[str, str], body: bytes | None, timeout: float
-) -> Iterator[http.client.HTTPResponse]:
+) -> Iterator["HTTPResponse"]:
     """GET, or POST when there is a body. Redirects are never followed, so credentials go nowhere else."""
+    import http.client  # with ssl and email, it is a quarter of a command's start
+
     url = urlsplit(base)
     address = url.netloc.rpartition("@")[2]
     connect = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
@@ -58,9 +63,9 @@ def download(settings: Settings, scope: Scope, path: str, file: IO[bytes], timeo
     with exchange(settings.url, path, _authorization(settings, scope), None, timeout) as response:
         if response.status != 200:
             _answer(settings, response)
-        shutil.copyfileobj(response, file)
+        file.writelines(iter(lambda: response.read(_CHUNK_BYTES), b""))
         if response.length:
-            raise http.client.IncompleteRead(b"", response.length)
+            raise ConnectionError(f"the answer ended {response.length:,} bytes early")
 
 
 def _authorization(settings: Settings, scope: Scope) -> dict[str, str]:
@@ -68,7 +73,7 @@ def _authorization(settings: Settings, scope: Scope) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def _answer(settings: Settings, response: http.client.HTTPResponse) -> Any:
+def _answer(settings: Settings, response: "HTTPResponse") -> Any:
     try:
         answer = msgspec.json.decode(response.read())
     except msgspec.DecodeError:

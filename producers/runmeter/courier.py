@@ -1,5 +1,6 @@
 """Carries sealed segments to their destination, and deletes them once they are acknowledged."""
 
+import http.client  # noqa: F401  (which `api` would load at its first request)
 import socket
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
