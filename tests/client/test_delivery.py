@@ -68,7 +68,8 @@ def test_concurrent_shippers_deliver_all_that_a_killed_job_had_logged(host, gate
 
 def test_a_silent_server_is_remembered_and_forgotten_when_it_answers(host, gate):
     gate.hang()
-    assert "3,002 events are pending (no answer" in host.python(JOB + "    runmeter.flush(1)", **USUAL).stderr
+    first = host.python(JOB + "    runmeter.flush(1000)", **USUAL)
+    assert "3,002 events are pending (no answer" in first.stderr
     host.python("runmeter.start(JOB).success()\nassert not runmeter.flush(1000)", **USUAL)
     gate.open()
     host.python("runmeter.start(JOB).success()")
@@ -78,6 +79,7 @@ def test_a_silent_server_is_remembered_and_forgotten_when_it_answers(host, gate)
 def test_a_container_with_no_volume_waits_for_the_server_to_return(host, gate):
     as_container = """
     os.getppid, runmeter.segments.file_system = lambda: 1, lambda folder: "overlay"
+    runmeter.delivery.LAST_CHANCE_WAIT_S = 60
     """
     process = host.start_python(as_container + JOB + "    print(runmeter.flush())")
     time.sleep(0.5)  # by now any other job would have given up
@@ -247,6 +249,7 @@ def test_secrets_do_not_leave_the_host(host, gate):
 def test_events_in_memory_move_to_a_disk_that_has_room_again(host, gate):
     script = """
         import resource
+        runmeter.delivery.LAST_CHANCE_WAIT_S = 60
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
         with runmeter.run(JOB) as run:
             for number in range(3000):

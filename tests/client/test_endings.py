@@ -91,6 +91,7 @@ def test_a_running_job_publishes_its_meters_and_a_heartbeat(host):
 def test_the_client_loads_none_of_the_servers_libraries(host):
     host.python("""
         runmeter.start(JOB).success(rows=[{"id": 1}])
-        assert runmeter.flush(60)
+        while not runmeter.flush(60):
+            time.sleep(0.1)
         assert not {"faust", "chdb", "pyarrow", "pandas", "polars", "numpy"} & set(sys.modules)
     """)

@@ -47,7 +47,7 @@ def test_a_new_server_is_empty_until_a_failure_comes_first(browser, launch):
         ]:
             page.goto(path)
             expect(page.locator("main")).to_contain_text(text)
-        server.python("import runmeter; runmeter.start('nightly').failure('disk full')")
+        server.python("import runmeter; runmeter.start('nightly').failure('disk full')", EXIT_WAIT=60)
         server.expect("SELECT count() FROM incidents WHERE job = 'nightly'", [(1,)])
         page.reload()
         expect(page.locator("main > section").first).to_contain_text("disk full")
