@@ -1,27 +1,24 @@
-"""The limit: inserting tables that were decoded and folded before the clock started."""
+"""The limit: inserting a worker's batches, decoded and folded before the clock started."""
 
 from benchmarks.contenders.trial import Trial
 from runmeter_schemas.arrival import Arrival
-from runmeter_streams.decode import decode
+from runmeter_streams.decode import Decoder
 from runmeter_streams.fold import fold
-from runmeter_streams.inputs import BATCH_BYTES, NATIVE, Inputs
+from runmeter_streams.ingest import BATCH_BYTES
+from runmeter_streams.inputs import NATIVE, Inputs
+
+NOW = 1_800_000_000 * 10**6
 
 trial = Trial()
 consumer = trial.subscribe()
-batches, size = [[]], 0
-for _ in range(trial.messages):
-    payload = consumer.poll().value()
-    if size >= BATCH_BYTES:
-        batches, size = [*batches, []], 0
-    batches[-1].append(payload)
-    size += len(payload)
+folded, decoder = [], Decoder()
+for left in reversed(range(trial.messages)):
+    decoder.add(Inputs([consumer.poll().value()], [NATIVE], [NOW], lambda _: Arrival("", "", NOW)))
+    if not left or (left % 50 == 0 and decoder.size >= BATCH_BYTES):
+        folded.append(fold(decoder.finish()))
+        decoder = Decoder()
 consumer.close()
 
-NOW = 1_800_000_000 * 10**6
-folded = [
-    fold(decode(Inputs(batch, [NATIVE] * len(batch), [NOW] * len(batch), lambda n: Arrival("", "", NOW))))
-    for batch in batches
-]
 client = trial.connect()
 trial.start()
 for tables in folded:

@@ -19,7 +19,7 @@ def timed_fetch(self, *arguments):
 
 def counted_write(self, batch, reached):
     write(self, batch, reached)
-    trial.stored(len(batch.inputs.payloads) if batch else 0)
+    trial.stored(len(batch.inputs) if batch else 0)
     return reached
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 from polars import col
 
-from runmeter_streams.decode import Batch
+from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Warehouse
 
 _IDS_A_QUERY = 400  # a server takes a parameter of 128 kB at most
@@ -11,7 +11,7 @@ _IDS_A_QUERY = 400  # a server takes a parameter of 128 kB at most
 
 def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
     """A run read in two zones would have times from both."""
-    zoned = batch.headers.filter(col("timezone").is_not_null())
+    zoned = batch.headers[batch.events["header_no"].unique().sort()].filter(col("timezone").is_not_null())
     zones = zoned["timezone"].unique()
     if zones.is_empty() or (len(zones) == 1 and not warehouse.query("stored_timezones", other_than=zones[0])):
         return
@@ -21,12 +21,12 @@ def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
         for start in range(0, len(ids), _IDS_A_QUERY)
         for row in warehouse.query("run_timezones", run_ids=ids[start : start + _IDS_A_QUERY])
     }
-    first = col("timezone").first().over("run_id")
-    kept = col("run_id").replace_strict(stored, default=first, return_dtype=pl.String)
+    first = dict(zoned.unique("run_id", keep="first").select("run_id", "timezone").iter_rows())
+    kept = col("run_id").replace_strict(first | stored, default=None, return_dtype=pl.String)
     reason = pl.format(
         "run {} is stored with its times read as {}, not {}. To correct it, use `runmeter import --replace`",
         "run_id",
         kept,
         "timezone",
     )
-    batch.refuse(zoned.with_columns(reason=reason).filter(col("timezone") != kept))
+    batch.refuse_messages(pl.when(col("timezone") != kept).then(reason))

@@ -1,32 +1,23 @@
-"""Messages as two frames: a row for each message's header and emitter, and a row for each event."""
+"""Messages as two frames: a row for each distinct header and emitter, and a row for each event."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 import polars as pl
 import pyarrow as pa
-import pyruhvro
+from polars import col
 
-from runmeter_schemas.codec import AVRO_SCHEMA_PATH
 from runmeter_schemas.events import Event, Long, RunHeader
+from runmeter_streams.avro_batches import EVENT_TYPE, HEADER_TYPE
 
-# pyruhvro ignores bytes after a record. So a mark is appended to each body and read as one more field:
-# if anything else is read there, the body was too long or too short.
-_END_MARK, _END_VALUE = b"\xb6\xc9\xd3\xa5\x09", 1_247_441_499
-# An empty run id, then a union branch that does not exist, and whose number the error gives.
-_STOPPER, _STOPPER_BRANCH = b"\x00\xb8\xc9\xd3\xa5\x09", "1247441500"
-_schema = json.loads(AVRO_SCHEMA_PATH.read_text())
-_schema["fields"].append({"name": "end", "type": "long"})
-_MARKED_SCHEMA = json.dumps(_schema, separators=(",", ":"))
-_TYPES = pyruhvro.deserialize_array([], _MARKED_SCHEMA).schema
-pa.array([])  # the first call imports pandas, which should not hold up the first batch
+BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
+_EVENTS_AS_OBJECTS = 1000  # so few stay in the processor's cache, and their memory is used again
 
 
 class Columns(NamedTuple):
     headers: pl.DataFrame
-    events: pl.DataFrame  # `message_no` is a row number in `headers`
+    events: pl.DataFrame  # `header_no` is a row number in `headers`, and `input` says which payload held it
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -36,94 +27,98 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_header = msgspec.json.Decoder(RunHeader).decode
 
 
 class JsonColumns:
     """Collects JSON messages. Most repeat an earlier header, so each distinct one is decoded once."""
 
     def __init__(self) -> None:
-        self.number_of: dict[bytes, int] = {}
+        self.number_of: dict[tuple[bytes, int], int] = {}
         self.headers: list[RunHeader] = []
         self.events: list[Event] = []
-        self.messages: list[int] = []  # three numbers for each: its header, its emitter, how many events
+        self.messages: list[int] = []  # three numbers for each: its header, its input, how many events
+        self.event_chunks: list[pa.Array] = []
+        self.message_chunks: list[pl.Series] = []
+        self.event_count = 0
 
-    def add(self, payload: bytes) -> None:
-        """Raises, with nothing added, unless the whole message has the right types."""
-        message = _decode_envelope(payload)
-        header = bytes(message.run)
-        if (number := self.number_of.get(header)) is None:
-            self.headers.append(msgspec.json.decode(header, type=RunHeader))
-            number = self.number_of[header] = len(self.number_of)
-        self.events += message.events
-        self.messages += number, message.emitter, len(message.events)
+    def add(self, payloads: Iterable[tuple[int, bytes]]) -> dict[int, Exception]:
+        """Each payload comes with its input. Of one with any wrong type, only the error is kept."""
+        number_of, events, messages = self.number_of, self.events, self.messages
+        errors: dict[int, Exception] = {}
+        for index, payload in payloads:
+            try:
+                message = _decode_envelope(payload)
+                key = b"" + message.run, message.emitter
+                if (number := number_of.get(key)) is None:
+                    self.headers.append(_decode_header(message.run))
+                    number = number_of[key] = len(number_of)
+            except BAD_JSON as error:
+                errors[index] = error
+                continue
+            events += message.events
+            messages += number, index, len(message.events)
+            if len(events) >= _EVENTS_AS_OBJECTS:
+                self._convert()
+        return errors
 
     def columns(self) -> Columns:
-        numbers = pl.Series(self.messages, dtype=pl.Int64)
-        header_numbers, emitters, sizes = (numbers.gather_every(3, offset) for offset in range(3))
-        headers = _frame(self.headers, _TYPES.field("run").type)[header_numbers]
-        events = _frame(self.events, _TYPES.field("events").type.value_type)
-        return _columns(headers, emitters, sizes, events)
+        self._convert()
+        numbers = pl.concat(self.message_chunks, rechunk=True)
+        header_no, inputs, sizes = (numbers.gather_every(3, offset) for offset in range(3))
+        emitters = pl.Series([emitter for _, emitter in self.number_of], dtype=pl.Int64)
+        headers = _frame(_array(self.headers, HEADER_TYPE)).with_columns(emitter=emitters)
+        return Columns(headers, _events(pa.concat_arrays(self.event_chunks), header_no, inputs, sizes))
+
+    def _convert(self) -> None:
+        self.event_chunks.append(_array(self.events, EVENT_TYPE))
+        self.message_chunks.append(pl.Series(self.messages, dtype=pl.UInt32))
+        self.event_count += len(self.events)
+        self.events.clear()
+        self.messages.clear()
 
 
-def from_avro(bodies: Sequence[bytes]) -> tuple[Columns, dict[int, str]]:
-    """The good bodies in order, and what is wrong with the one at each other position."""
-    batch, problems = _decode_good([body + _END_MARK for body in bodies])
-    headers, events = (pl.Series(rows).struct.unnest() for rows in (batch["run"], batch["events"].flatten()))
-    return _columns(
-        headers, pl.Series(batch["emitter"]), pl.Series(batch["events"].value_lengths()), events
-    ), problems
+def from_avro(messages: pa.RecordBatch, inputs: Sequence[int]) -> Columns:
+    headers = _frame(messages["run"]).with_columns(emitter=pl.Series(messages["emitter"]))
+    given = [column.name for column in headers if column.null_count() < headers.height]
+    first_alike = headers.with_row_index().select(col("index").first().over(given)).to_series()
+    distinct = first_alike.unique().sort()
+    events = _events(
+        messages["events"].flatten(),
+        distinct.search_sorted(first_alike),
+        pl.Series(inputs, dtype=pl.UInt32),
+        pl.Series(messages["events"].value_lengths()),
+    )
+    return Columns(headers[distinct], events)
 
 
-def _columns(headers: pl.DataFrame, emitters: pl.Series, sizes: pl.Series, events: pl.DataFrame) -> Columns:
-    row_numbers = pl.int_range(events.height, dtype=pl.Int64, eager=True)
-    message_no = sizes.cast(pl.Int64).cum_sum().search_sorted(row_numbers, "right")
-    return Columns(headers.with_columns(emitter=emitters), events.with_columns(message_no=message_no))
+def stack(parts: Sequence[Columns]) -> Columns:
+    events, before = [], 0
+    for part in parts:
+        events.append(part.events.with_columns(col("header_no") + before))
+        before += part.headers.height
+    return Columns(pl.concat(part.headers for part in parts), pl.concat(events, rechunk=True))
 
 
-def _frame(structs: Sequence[msgspec.Struct], row_type: pa.DataType) -> pl.DataFrame:
-    return pl.Series(pa.array(list(map(msgspec.structs.astuple, structs)), row_type)).struct.unnest()
+def _events(rows: pa.Array, header_no: pl.Series, inputs: pl.Series, sizes: pl.Series) -> pl.DataFrame:
+    """The last three have a value for each message."""
+    offsets = pl.concat([pl.Series([0], dtype=pl.Int64), sizes.cast(pl.Int64).cum_sum()])
+    message = pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), rows).value_parent_indices())
+    return _frame(rows).with_columns(header_no=header_no[message], input=inputs[message])
 
 
-def _decode_good(bodies: list[bytes]) -> tuple[pa.RecordBatch, dict[int, str]]:
-    """The decoder fails a whole list without saying where. Look for bad bodies cheaply, then thoroughly."""
-    positions = list(range(len(bodies)))
-    problems: dict[int, str] = {}
-    for check in (_parse_only, _decode):
-        try:
-            return _decode(bodies), problems
-        except ValueError:
-            for index, problem in reversed(list(_bisect(bodies, check))):
-                problems[positions.pop(index)] = problem
-                del bodies[index]
-    return _decode(bodies), problems
+def _array(structs: Sequence[msgspec.Struct], row_type: pa.DataType) -> pa.Array:
+    return pa.array(list(map(msgspec.structs.astuple, structs)), row_type)
 
 
-def _decode(bodies: list[bytes]) -> pa.RecordBatch:
-    batch = pyruhvro.deserialize_array(bodies, _MARKED_SCHEMA)
-    batch.validate(full=True)  # pyruhvro does not check UTF-8
-    if batch["end"].unique().to_pylist() not in ([], [_END_VALUE]):
-        raise ValueError("its length does not match its content")
-    return batch
+def _frame(rows: pa.Array) -> pl.DataFrame:
+    """Most columns of most batches hold nothing. As constants, they take neither memory nor time."""
+    arrays = dict(zip(rows.type.names, rows.flatten(), strict=True))
+    given = {name: array for name, array in arrays.items() if not array.null_count == len(array) > 0}
+    return pl.DataFrame(pa.table(given)).select(
+        name if name in given else pl.lit(None, _DTYPES[array.type]).alias(name)
+        for name, array in arrays.items()
+    )
 
 
-def _parse_only(bodies: list[bytes]) -> None:
-    """Making columns is most of what a short list costs, so end it with a body that is known to fail."""
-    try:
-        pyruhvro.deserialize_array([*bodies, _STOPPER], _MARKED_SCHEMA)
-    except ValueError as error:
-        if _STOPPER_BRANCH not in str(error):
-            raise
-
-
-def _bisect(
-    bodies: list[bytes], check: Callable[[list[bytes]], object], start: int = 0
-) -> Iterator[tuple[int, str]]:
-    try:
-        check(bodies)
-    except ValueError as error:
-        if len(bodies) == 1:
-            yield start, str(error)
-        else:
-            half = len(bodies) // 2
-            yield from _bisect(bodies[:half], check, start)
-            yield from _bisect(bodies[half:], check, start + half)
+_DTYPES = {pa.string(): pl.String, pa.int64(): pl.Int64}

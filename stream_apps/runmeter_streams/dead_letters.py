@@ -7,11 +7,12 @@ from typing import Any
 
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.masking import mask
+from runmeter_sources.zones import configured_timezone
 from runmeter_streams.admit import refuse_other_timezones
 from runmeter_streams.decode import decode
 from runmeter_streams.erasure import sweep
 from runmeter_streams.framing import Unframer
-from runmeter_streams.inputs import Inputs, configured_timezone
+from runmeter_streams.inputs import Inputs
 from runmeter_streams.store import store
 from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.erase import bury

@@ -1,100 +1,96 @@
 """Payloads to checked columns. Whatever is wrong becomes a refusal, and the rest carries on."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, get_args
+from dataclasses import replace
 
 import polars as pl
-from polars import col
 
-from runmeter_schemas.codec import encode
-from runmeter_schemas.events import Event, Kind, Level, Message, Refusal, RunHeader
-from runmeter_streams import columns
-from runmeter_streams.inputs import Inputs
+from runmeter_schemas.codec import avro_prefix
+from runmeter_schemas.events import Refusal
+from runmeter_schemas.limits import MAX_MESSAGE_BYTES
+from runmeter_streams.avro_batches import read_avro
+from runmeter_streams.batch import AS_ENUMS, Batch
+from runmeter_streams.columns import Columns, JsonColumns, from_avro, stack
+from runmeter_streams.inputs import NATIVE, Inputs, join
 from runmeter_streams.parse import parse
 from runmeter_streams.rules import EVENT_RULES, HEADER_RULES
 
-HEADER_FIELDS = RunHeader.__struct_fields__[1:]
-EVENT_FIELDS = Event.__struct_fields__
-_ENUMS = {"kind": pl.Enum(get_args(Kind)), "level": pl.Enum(get_args(Level))}
-
-
-@dataclass
-class Batch:
-    inputs: Inputs
-    headers: pl.DataFrame  # a row a message: `message_no`, `input`, `received_at`, `emitter` and the header
-    events: pl.DataFrame  # a row an event: `message_no` and its fields
-    refusals: list[tuple[int, Refusal]]  # each with the index of its input
-    rewritten: set[int]  # inputs that were not messages as they stood
-
-    def drop(self, unwanted: pl.DataFrame) -> None:
-        """Take out these rows of `headers`, and their events."""
-        if unwanted.height:
-            keep = ~col("message_no").is_in(unwanted["message_no"].implode())
-            self.headers, self.events = self.headers.filter(keep), self.events.filter(keep)
-
-    def refuse(self, refused: pl.DataFrame) -> None:
-        """Refuse these rows of `headers`, each for its `reason`."""
-        if refused.height:
-            for row, message in zip(refused.iter_rows(named=True), self.messages(refused), strict=True):
-                origin = self.inputs.arrival(row["input"]).origin
-                self.refusals.append((row["input"], Refusal(origin, row["reason"], encode(message))))
-            self.drop(refused)
-
-    def messages(self, headers: pl.DataFrame) -> Iterator[Message]:
-        """These rows of `headers` as messages again."""
-        events: dict[int, list[Event]] = {number: [] for number in headers["message_no"]}
-        wanted = self.events.filter(col("message_no").is_in(headers["message_no"].implode()))
-        for number, *values in wanted.select("message_no", *EVENT_FIELDS).iter_rows():
-            events[number].append(Event(*values))
-        for row in headers.iter_rows(named=True):
-            yield _message(row, events[row["message_no"]])
+_AVRO_BYTES_AT_ONCE = 2 * 2**20
+# What each takes in memory besides its text, roughly.
+_INPUT_BYTES, _HEADER_BYTES, _EVENT_BYTES = 50, 500, 150
 
 
 def decode(inputs: Inputs) -> Batch:
-    parsed = parse(inputs)
-    avro, problems = columns.from_avro(parsed.avro_bodies)
-    for position, problem in problems.items():
-        index = parsed.avro_inputs[position]
-        parsed.refusals.append((index, inputs.refusal(index, f"malformed Avro: {problem}")))
-    avro_inputs = [index for position, index in enumerate(parsed.avro_inputs) if position not in problems]
-
-    json = parsed.json.columns()
-    input_of = pl.Series("input", parsed.json_inputs + avro_inputs, pl.UInt32)
-    received_at = pl.Series("received_at", inputs.received_at, pl.Int64).gather(input_of)
-    headers = _stack(json.headers, avro.headers).rename({"id": "run_id"}).hstack([input_of, received_at])
-    headers = headers.with_row_index("message_no")
-    events = _stack(json.events, avro.events.with_columns(col("message_no") + json.headers.height))
-    events = events.with_columns(col(name).cast(enum) for name, enum in _ENUMS.items())
-    batch = Batch(inputs, headers, events, parsed.refusals, parsed.rewritten)
-    _refuse_broken_events(batch)
-    batch.refuse(headers.filter(HEADER_RULES.broken).with_columns(HEADER_RULES.reason))
-    return batch
+    decoder = Decoder()
+    decoder.add(inputs)
+    return replace(decoder.finish(), inputs=inputs)
 
 
-def _stack(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    """With no copy where a batch is all of one format."""
-    return pl.concat([frame for frame in (first, second) if frame.height] or [first], rechunk=True)
+class Decoder:
+    """Makes one batch of inputs that come a few at a time, and lets go of their payloads."""
 
+    def __init__(self) -> None:
+        self.taken: list[Inputs] = []
+        self.count = 0
+        self.json = JsonColumns()
+        self.avro: list[Columns] = []
+        self.unread_avro: dict[int, bytes] = {}
+        self.bad_avro: list[tuple[int, str, bytes]] = []
+        self.unread_bytes = self.payload_bytes = 0
+        self.refusals: list[tuple[int, Refusal]] = []
+        self.rewritten: set[int] = set()
 
-def _refuse_broken_events(batch: Batch) -> None:
-    broken = batch.events.select(EVENT_RULES.broken).to_series()
-    if not broken.any():
-        return
-    refused = batch.events.filter(broken).with_columns(EVENT_RULES.reason)
-    headers = batch.headers[refused["message_no"]]
-    for header, row in zip(headers.iter_rows(named=True), refused.iter_rows(named=True), strict=True):
-        event = Event(*(row[name] for name in EVENT_FIELDS))
-        origin = batch.inputs.arrival(header["input"]).origin + (
-            f", seq {event.seq}" if event.order is None else ""
+    @property
+    def size(self) -> int:
+        """In bytes of memory."""
+        headers = len(self.json.headers) + sum(part.headers.height for part in self.avro)
+        events = self.json.event_count + sum(part.events.height for part in self.avro)
+        return (
+            self.payload_bytes + _INPUT_BYTES * self.count + _HEADER_BYTES * headers + _EVENT_BYTES * events
         )
-        batch.refusals.append(
-            (header["input"], Refusal(origin, row["reason"], encode(_message(header, [event]))))
-        )
-    batch.events = batch.events.filter(~broken)
 
+    def add(self, inputs: Inputs) -> None:
+        first, prefix = self.count, avro_prefix()
+        self.taken.append(replace(inputs, payloads=[], sources=[]))
+        self.count += len(inputs)
+        self.payload_bytes += sum(map(len, inputs.payloads))
+        json, others = [], []
+        for number, (payload, source) in enumerate(zip(inputs.payloads, inputs.sources, strict=True), first):
+            if source != NATIVE or len(payload) > MAX_MESSAGE_BYTES:
+                others.append(number)
+            elif payload.startswith(prefix):
+                self.unread_avro[number] = payload
+                self.unread_bytes += len(payload)
+            else:
+                json.append((number, payload))
+        others += self.json.add(json)
+        for number in others:
+            self.refusals += [(number, one) for one in parse(inputs, number - first, self.json, number)]
+        self.rewritten.update(others)
+        if self.unread_bytes >= _AVRO_BYTES_AT_ONCE:
+            self._read_avro()
 
-def _message(header: dict[str, Any], events: list[Event]) -> Message:
-    return Message(
-        RunHeader(header["run_id"], *(header[name] for name in HEADER_FIELDS)), events, header["emitter"]
-    )
+    def finish(self) -> Batch:
+        if self.unread_avro:
+            self._read_avro()
+        inputs = join(self.taken)
+        for number, problem, payload in self.bad_avro:
+            self.refusals.append(
+                (number, Refusal(inputs.arrival(number).origin, f"malformed Avro: {problem}", payload))
+            )
+        has_json = self.json.headers or not self.avro
+        headers, events = stack([self.json.columns(), *self.avro] if has_json else self.avro)
+        received_at = pl.Series(inputs.received_at, dtype=pl.Int64)[events["input"]]
+        events = events.with_columns(*AS_ENUMS, received_at=received_at)
+        batch = Batch(inputs, headers.rename({"id": "run_id"}), events, self.refusals, self.rewritten)
+        batch.refuse_events(events.select(EVENT_RULES.broken).to_series(), EVENT_RULES.reason)
+        batch.refuse_messages(HEADER_RULES.reason)
+        return batch
+
+    def _read_avro(self) -> None:
+        numbers, payloads = list(self.unread_avro), list(self.unread_avro.values())
+        messages, problems = read_avro(payloads)
+        for position, problem in sorted(problems.items(), reverse=True):
+            self.bad_avro.append((numbers.pop(position), problem, payloads[position]))
+        if numbers:
+            self.avro.append(from_avro(messages, numbers))
+        self.unread_avro, self.unread_bytes = {}, 0

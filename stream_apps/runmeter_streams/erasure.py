@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import polars as pl
 from polars import col
 
-from runmeter_streams.decode import Batch
+from runmeter_streams.batch import Batch
 from runmeter_streams.rebuild import rebuild
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.erase import purge, tombstones_since
@@ -46,14 +46,18 @@ class Tombstones:
     def drop_events(self, batch: Batch) -> None:
         if self.rows.is_empty():
             return
-        runs = batch.headers.join(self._of("run").select("run_id", "through"), on="run_id")
-        batch.drop(runs.filter(col("received_at") <= col("through")))
-        events = (
-            batch.events.select("message_no", number="seq", subject=col("kind").cast(pl.String))
-            .with_row_index()
-            .join(batch.headers.select("message_no", "run_id", "emitter", "received_at"), on="message_no")
-        )
-        for tombstones, key in (self._of("event"), ["run_id", "emitter", "number"]), (self.rows, ["subject"]):
+        events = batch.events.select(
+            "received_at",
+            batch.of_header("run_id"),
+            batch.of_header("emitter"),
+            number="seq",
+            subject=col("kind").cast(pl.String),
+        ).with_row_index()
+        for tombstones, key in (
+            (self._of("run"), ["run_id"]),
+            (self._of("event"), ["run_id", "emitter", "number"]),
+            (self.rows, ["subject"]),
+        ):
             named = events.join(tombstones.select(*key, "through"), on=key)
             erased = named.filter(col("received_at") <= col("through"))["index"]
             events = events.filter(~col("index").is_in(erased.implode()))

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 from polars import col
 
-from runmeter_streams.decode import EVENT_FIELDS, HEADER_FIELDS, Batch
+from runmeter_streams.batch import EVENT_FIELDS, HEADER_FIELDS, Batch
 
 _TIME = pl.Datetime("us", "UTC")
 _EMITTER = ["run_id", "emitter"]
@@ -27,33 +27,39 @@ _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 def fold(batch: Batch) -> dict[str, pa.Table]:
     """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
     # Numbering each run's emitters lets all that follows group and sort by one integer.
-    headers = batch.headers.filter(col("message_no").is_in(batch.events["message_no"].unique().implode()))
-    senders = headers.group_by(_EMITTER).agg("message_no", col(HEADER_FIELDS).max()).sort(_EMITTER)
+    headers = batch.headers.with_row_index("header_no")[batch.events["header_no"].unique()]
+    senders = headers.group_by(_EMITTER).agg("header_no", col(HEADER_FIELDS).max()).sort(_EMITTER)
     senders = senders.with_row_index("sender")
-    origins = senders.select("sender", "emitter", "message_no").explode("message_no")
-    origins = origins.join(headers.select("message_no", "received_at"), on="message_no")
-    # In the table's own order, which spares ClickHouse a sort by text.
-    events = batch.events.join(origins, on="message_no").sort("kind", "sender", "seq")
+    pairs = senders.select("sender", "header_no").explode("header_no")
+    sender_of = pl.zeros(batch.headers.height, pl.UInt32, eager=True).scatter(
+        pairs["header_no"], pairs["sender"]
+    )
+    events = _in_table_order(
+        batch.events.select(*EVENT_FIELDS, "received_at", sender=sender_of[batch.events["header_no"]])
+    )
+    events = events.with_columns(senders["emitter"][events["sender"]])
 
     names = senders.lazy().select("sender", "run_id", "emitter")
     plans = {
         "step_folds": _steps(events.lazy()).join(names, on="sender"),
         "meter_folds": _meters(events.lazy()).join(names, on="sender"),
-        "run_folds": _runs(events.lazy()).join(senders.lazy().drop("message_no"), on="sender"),
+        "run_folds": _runs(events.lazy()).join(senders.lazy().drop("header_no"), on="sender"),
     }
     folds = pl.collect_all([plan.drop("sender") for plan in plans.values()], engine="in-memory")
-    stored = events.select(
-        "emitter", *EVENT_FIELDS, "received_at", run_id=senders["run_id"][events["sender"]]
-    )
-    frames = {
-        "events": stored.cast({"ts": _TIME, "received_at": _TIME}),
-        **dict(zip(plans, folds, strict=True)),
-    }
-    return {table: _without_empty_columns(frame).to_arrow() for table, frame in frames.items()}
+    stored = events.drop("sender").cast({"ts": _TIME, "received_at": _TIME})
+    run_ids = senders["run_id"].to_arrow().dictionary_encode().take(events["sender"].to_arrow())
+    tables = {table: _to_arrow(frame) for table, frame in zip(plans, folds, strict=True)}
+    return {"events": _to_arrow(stored).append_column("run_id", run_ids), **tables}
 
 
-def _without_empty_columns(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.drop(column.name for column in frame if column.null_count() == frame.height > 0)
+def _in_table_order(events: pl.DataFrame) -> pl.DataFrame:
+    """This spares ClickHouse a sort by text."""
+    return events.sort("kind", "sender", "seq")
+
+
+def _to_arrow(frame: pl.DataFrame) -> pa.Table:
+    """Without the columns that hold nothing."""
+    return frame.drop(column.name for column in frame if column.null_count() == frame.height > 0).to_arrow()
 
 
 def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
@@ -120,7 +126,12 @@ def _with_extreme(
 ) -> pl.LazyFrame:
     """Add a tuple of the fields in `blanks`, from the event of each key that sorts first or last by them."""
     filled = [col(field).fill_null(blank) for field, blank in blanks.items()]
-    chosen = events.with_columns(_ORDER).select(*key, *filled).sort(*blanks).unique(key, keep=keep)
+    chosen = (
+        events.with_columns(_ORDER, col("status").cast(pl.String))
+        .select(*key, *filled)
+        .sort(*blanks)
+        .unique(key, keep=keep)
+    )
     return rows.join(chosen, on=key, how="left").with_columns(pl.struct(filled).alias(name)).drop(*blanks)
 
 

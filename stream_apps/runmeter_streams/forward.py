@@ -9,7 +9,7 @@ from polars import col
 from runmeter.transport import Parcel, Sender
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_streams.admit import refuse_other_timezones
-from runmeter_streams.decode import Batch
+from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 
 
@@ -25,7 +25,8 @@ def _parcels(batch: Batch) -> Iterator[Parcel]:
     """Messages go on as they came, unless they were translated or lost an event on the way."""
     changed = pl.Series(list(batch.rewritten.union(index for index, _ in batch.refusals)), dtype=pl.UInt32)
     is_changed = col("input").is_in(changed.implode())
-    for run_id, index in batch.headers.filter(~is_changed).select("run_id", "input").iter_rows():
+    unchanged = batch.events.with_columns(batch.of_header("run_id")).filter(~is_changed)
+    for run_id, index in unchanged.select("run_id", "input").unique("input", maintain_order=True).iter_rows():
         yield Parcel(run_id, batch.inputs.payloads[index])
-    for message in batch.messages(batch.headers.filter(is_changed)):
+    for _, _, message in batch.messages(batch.events.filter(is_changed)):
         yield from (Parcel(message.run.id, payload) for payload in encode_within_limit(message))

@@ -22,9 +22,10 @@ from runmeter_schemas.identity import content_id
 from runmeter_schemas.limits import MAX_REQUEST_BYTES
 from runmeter_schemas.masking import mask
 from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.zones import configured_timezone
 from runmeter_streams.bodies import read_body, split_events
 from runmeter_streams.framing import Unframer
-from runmeter_streams.inputs import NATIVE, REFUSED, Inputs, configured_timezone
+from runmeter_streams.inputs import NATIVE, REFUSED, Inputs
 from runmeter_streams.intake import Intake, Receipt
 from runmeter_streams.tokens import Tokens
 from runmeter_warehouse.connection import WarehouseError

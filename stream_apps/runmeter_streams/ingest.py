@@ -1,23 +1,27 @@
 """The worker's loop: consume a batch, decode it, store it, and only then commit."""
 
 import logging
+import sys
 import threading
 import time
+from array import array
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from runmeter.api import ServerError
 from runmeter.settings import Settings
 from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
-from runmeter_streams.decode import Batch, decode
+from runmeter_sources.zones import configured_timezone
+from runmeter_streams.batch import Batch
+from runmeter_streams.decode import Decoder
 from runmeter_streams.framing import Unframer
-from runmeter_streams.inputs import BATCH_BYTES, Inputs, configured_timezone
+from runmeter_streams.inputs import Inputs
 from runmeter_streams.kafka_admin import CONSUMED, Partition
 from runmeter_streams.store import store
 from runmeter_warehouse.connection import Warehouse, WarehouseError
@@ -28,12 +32,14 @@ Offsets = dict[Partition, int]
 T = TypeVar("T")
 OUTAGES = (WarehouseError, ServerError)
 
+BATCH_BYTES = 32 * 2**20  # as decoded. Memory is bounded by this, however long the backlog
+HANDFUL_BYTES, HANDFUL_MESSAGES = 2**20, 2000  # what is taken from Kafka's client and decoded at a time
 PACE_S = 0.25  # between batches that are not full: each write makes parts that ClickHouse must merge
 DEFAULTS = {
     "session.timeout.ms": 10_000,  # how long a killed worker's partitions wait
     "topic.metadata.refresh.interval.ms": 30_000,
-    "queued.max.messages.kbytes": 4 * BATCH_BYTES // 1024,
-    "queued.min.messages": 200_000,
+    "queued.max.messages.kbytes": 16 * 1024,
+    "queued.min.messages": 50_000,
     "fetch.max.bytes": 2**20,  # compressed, so it may be many times this in memory
     "fetch.queue.backoff.ms": 10,
     "log_level": 0,
@@ -60,9 +66,8 @@ class Ingest:
         with closing(self.consumer), suppress(*OUTAGES), ThreadPoolExecutor(1, "writer") as writer:
             writing: Future[Offsets] = writer.submit(dict)
             while not self.stopping.is_set():
-                inputs = self._persevere("read a schema", partial(self.unframer.unframe, self._consume()))
+                batch = self._consume()
                 reached = self._positions()
-                batch = decode(inputs) if inputs.payloads else None
                 if batch or writing.done():
                     self._commit(writing.result())
                     writing = writer.submit(self._write, batch, reached)
@@ -78,42 +83,41 @@ class Ingest:
         self.owns_first_partition = any((one.topic, one.partition) == (topics.EVENTS, 0) for one in assigned)
         return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
 
-    def _consume(self) -> Inputs:
-        messages = self._fetch(1, PACE_S)
-        payloads = [message.value() or b"" for message in messages]
-        size = _size(payloads)
-        while messages and size < BATCH_BYTES:
+    def _consume(self) -> Batch | None:
+        decoder, count = Decoder(), 1
+        while decoder.size < BATCH_BYTES:
             # With no timeout this takes only what is already fetched, which is bounded in bytes.
-            room = (BATCH_BYTES - size) * len(messages) // size
-            if more := self._fetch(min(room + 1, 4 * len(messages), 10_000), 0):
-                values = [message.value() or b"" for message in more]
-                messages += more
-                payloads += values
-                size += _size(values)
+            if inputs := self._fetch(count, 0 if decoder.count else PACE_S):
+                decoder.add(self._persevere("read a schema", partial(self.unframer.unframe, inputs)))
+                fitting = HANDFUL_BYTES * len(inputs) // (1 + sum(map(len, inputs.payloads)))
+                count = min(1 + fitting, 8 * count, HANDFUL_MESSAGES)
+            elif not decoder.count:
+                return None
             elif time.monotonic() < self.next_partial_batch:
                 time.sleep(0.01)
             else:
                 self.next_partial_batch = time.monotonic() + PACE_S
                 break
-        return self._inputs(messages, payloads)
+        return decoder.finish()
 
-    def _fetch(self, count: int, timeout: float) -> list[Any]:
-        fetched = self.consumer.consume(count, timeout)
-        return [message for message in fetched if not (error := message.error()) or _report(error)]
-
-    def _inputs(self, messages: list[Any], payloads: list[bytes]) -> Inputs:
-        sources = [_source(message.topic()) for message in messages]
-        received_at = [max(message.timestamp()[1], 0) * 1000 for message in messages]
+    def _fetch(self, count: int, timeout: float) -> Inputs:
+        fetched: list[Any] = self.consumer.consume(count, timeout)
+        messages = [message for message in fetched if not (error := message.error()) or _report(error)]
+        # Only these outlive the call, so that the next messages reuse the memory of these.
+        names = [sys.intern(message.topic()) for message in messages]
+        partitions = array("i", [message.partition() for message in messages])
+        offsets = array("q", [message.offset() for message in messages])
+        received_at = [1000 * ms if ms > 0 else 0 for _, ms in map(Message.timestamp, messages)]
 
         def arrival(index: int) -> Arrival:
-            message = messages[index]
-            origin = f"{message.topic()}, partition {message.partition()}, offset {message.offset()}"
+            origin = f"{names[index]}, partition {partitions[index]}, offset {offsets[index]}"
             # With the time, offsets that restart in a topic made anew are not taken for repeats.
             key = f"{origin}, {received_at[index]}"
-            timezone = configured_timezone(self.settings, sources[index])
-            return Arrival(origin, key, received_at[index], timezone, message.offset())
+            timezone = configured_timezone(self.settings, _source(names[index]))
+            return Arrival(origin, key, received_at[index], timezone, offsets[index])
 
-        return Inputs(payloads, sources, received_at, arrival)
+        payloads = [message.value() or b"" for message in messages]
+        return Inputs(payloads, list(map(_source, names)), received_at, arrival)
 
     def _write(self, batch: Batch | None, reached: Offsets) -> Offsets:
         if batch:
@@ -143,11 +147,6 @@ class Ingest:
             self.committed = stored
         except KafkaException as error:  # whoever consumes these again changes nothing
             log.warning("could not commit offsets: %s", error)
-
-
-def _size(payloads: list[bytes]) -> int:
-    """Avro holds about three times the events of JSON in a byte, and even an empty message takes memory."""
-    return sum([50 + len(payload) * (1 if payload[:1] == b"{" else 3) for payload in payloads])
 
 
 @cache

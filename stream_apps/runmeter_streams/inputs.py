@@ -1,11 +1,11 @@
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain
 
-from runmeter.settings import Settings
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Refusal
 
-BATCH_BYTES = 8 * 2**20  # memory is bounded by this, however long the backlog
 NATIVE = "events"  # the source of runmeter's own messages and flat events
 REFUSED = "refused"  # the source of refusals that were made elsewhere
 
@@ -19,9 +19,23 @@ class Inputs:
     received_at: Sequence[int]
     arrival: Callable[[int], Arrival]  # asked only for the few that need it
 
+    def __len__(self) -> int:
+        return len(self.received_at)
+
     def refusal(self, index: int, reason: str) -> Refusal:
         return Refusal(self.arrival(index).origin, reason, self.payloads[index], self.sources[index])
 
 
-def configured_timezone(settings: Settings, source: str) -> str | None:
-    return settings.get(f"TIMEZONE_{source.upper()}") or settings.get("TIMEZONE")
+def join(parts: Sequence[Inputs]) -> Inputs:
+    starts = list(accumulate(map(len, parts), initial=0))
+
+    def arrival(index: int) -> Arrival:
+        part = bisect_right(starts, index) - 1
+        return parts[part].arrival(index - starts[part])
+
+    return Inputs(
+        list(chain.from_iterable(part.payloads for part in parts)),
+        list(chain.from_iterable(part.sources for part in parts)),
+        list(chain.from_iterable(part.received_at for part in parts)),
+        arrival,
+    )

@@ -4,14 +4,16 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
+from itertools import accumulate
 
 import polars as pl
 
-from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Refusal
-from runmeter_streams.decode import Batch, decode
-from runmeter_streams.inputs import BATCH_BYTES, Inputs
+from runmeter_streams.batch import Batch
+from runmeter_streams.decode import decode
+from runmeter_streams.inputs import Inputs, join
+
+BATCH_BYTES = 8 * 2**20
 
 
 @dataclass
@@ -53,31 +55,14 @@ class Intake:
                     future.set_result(receipt)
 
     async def _process(self, requests: list[Inputs]) -> list[Receipt]:
-        starts = list(accumulate((len(inputs.payloads) for inputs in requests), initial=0))
-
-        def request_of(index: int) -> int:
-            return bisect_right(starts, index) - 1
-
-        def arrival(index: int) -> Arrival:
-            return requests[request_of(index)].arrival(index - starts[request_of(index)])
-
-        joined = Inputs(
-            list(chain.from_iterable(inputs.payloads for inputs in requests)),
-            list(chain.from_iterable(inputs.sources for inputs in requests)),
-            list(chain.from_iterable(inputs.received_at for inputs in requests)),
-            arrival,
-        )
-        batch = await asyncio.to_thread(decode, joined)
+        batch = await asyncio.to_thread(decode, join(requests))
         async with self.delivering:
             await asyncio.to_thread(self.deliver, batch)
 
-        inputs = batch.events.join(batch.headers.select("message_no", "input"), on="message_no")[
-            "input"
-        ].sort()
-        receipts = [
-            Receipt(accepted)
-            for accepted in inputs.search_sorted(pl.Series(starts), "left").diff().drop_nulls()
-        ]
+        starts = list(accumulate(map(len, requests), initial=0))
+        accepted = batch.events["input"].sort().search_sorted(pl.Series(starts), "left").diff().drop_nulls()
+        receipts = [Receipt(count) for count in accepted]
         for index, refusal in sorted(batch.refusals, key=lambda pair: pair[0]):
-            receipts[request_of(index)].refused.append((index - starts[request_of(index)], refusal))
+            request = bisect_right(starts, index) - 1
+            receipts[request].refused.append((index - starts[request], refusal))
         return receipts

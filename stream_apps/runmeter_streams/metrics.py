@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
-from runmeter_streams.decode import Batch
+from runmeter_streams.batch import Batch
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 

@@ -1,24 +1,21 @@
-"""Sort payloads into typed JSON messages, Avro bodies and refusals."""
+"""Read what is not a well-typed message as it stands: other tools' rows, flat events and bad input."""
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Raw
 
 from runmeter_schemas.arrival import Arrival
-from runmeter_schemas.codec import AVRO_MARKER, REGISTRY_MARKER, avro_prefix, encode_within_limit
+from runmeter_schemas.codec import AVRO_MARKER, REGISTRY_MARKER, encode_within_limit
 from runmeter_schemas.events import Event, Long, Message, Refusal, RunHeader
 from runmeter_schemas.flat import read_flat
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_sources.raw import TRANSLATORS
-from runmeter_streams.columns import JsonColumns
+from runmeter_streams.columns import BAD_JSON, JsonColumns
 from runmeter_streams.inputs import NATIVE, REFUSED, Inputs
 
 log = logging.getLogger(__name__)
-
-_BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
 class _UncheckedEvents(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,57 +24,24 @@ class _UncheckedEvents(msgspec.Struct, forbid_unknown_fields=True):
     emitter: Long = 0
 
 
-@dataclass
-class Parsed:
-    """Each `*_inputs` list gives the index of the input that each message came from."""
-
-    json: JsonColumns = field(default_factory=JsonColumns)
-    json_inputs: list[int] = field(default_factory=list)
-    avro_bodies: list[bytes] = field(default_factory=list)
-    avro_inputs: list[int] = field(default_factory=list)
-    refusals: list[tuple[int, Refusal]] = field(default_factory=list)
-    rewritten: set[int] = field(default_factory=set)  # inputs that were not messages as they stood
-
-
-def parse(inputs: Inputs) -> Parsed:
-    parsed = Parsed()
-    prefix, add_json = avro_prefix(), parsed.json.add
-    for index, (payload, source) in enumerate(zip(inputs.payloads, inputs.sources, strict=True)):
-        if source == NATIVE and len(payload) <= MAX_MESSAGE_BYTES:
-            if payload.startswith(prefix):
-                parsed.avro_bodies.append(payload[len(prefix) :])
-                parsed.avro_inputs.append(index)
-                continue
-            try:
-                add_json(payload)
-                parsed.json_inputs.append(index)
-                continue
-            except _BAD_JSON:
-                pass
-        parsed.rewritten.add(index)
-        _parse_carefully(inputs, index, parsed)
-    return parsed
-
-
-def _parse_carefully(inputs: Inputs, index: int, parsed: Parsed) -> None:
+def parse(inputs: Inputs, index: int, into: JsonColumns, number: int) -> Iterator[Refusal]:
+    """Add one input's good events under this number, and yield the rest."""
     try:
         for item in _read(inputs, index):
             if isinstance(item, Refusal):
-                parsed.refusals.append((index, item))
-                continue
+                yield item
             # Through JSON again, which checks the types: a value that fits no column would fail the batch.
-            for payload in encode_within_limit(item):
-                parsed.json.add(payload)
-                parsed.json_inputs.append(index)
+            elif errors := into.add((number, payload) for payload in encode_within_limit(item)):
+                raise errors[number]
         return
     except msgspec.ValidationError as error:
         reason = str(error)
-    except _BAD_JSON as error:
+    except BAD_JSON as error:
         reason = f"neither valid JSON nor Avro: {error}"
     except Exception as error:  # a fault in one reader must not stall a partition or lose its input
         log.exception("could not read %s", inputs.arrival(index).origin)
         reason = f"runmeter failed to read this: {error!r}"
-    parsed.refusals.append((index, inputs.refusal(index, reason)))
+    yield inputs.refusal(index, reason)
 
 
 def _read(inputs: Inputs, index: int) -> Iterable[Message | Refusal]:
@@ -112,7 +76,7 @@ def _read_json(payload: bytes, arrival: Arrival) -> Iterator[Message | Refusal]:
     for number, text in enumerate(message.events, 1):
         try:
             events.append(msgspec.json.decode(text, type=Event))
-        except _BAD_JSON as error:
+        except BAD_JSON as error:
             alone = msgspec.json.encode(msgspec.structs.replace(message, events=[text]))
             yield Refusal(f"{arrival.origin}, event {number}", str(error), alone)
     yield Message(message.run, events, message.emitter)

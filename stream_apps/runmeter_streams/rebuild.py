@@ -1,19 +1,17 @@
 """Fold runs afresh from their stored events."""
 
 from collections.abc import Sequence
-from typing import get_args
 
 import polars as pl
 from polars import col
 
-from runmeter_schemas.events import Kind, Level
-from runmeter_streams.decode import EVENT_FIELDS, Batch
+from runmeter_streams.batch import AS_ENUMS, Batch
 from runmeter_streams.fold import fold
-from runmeter_streams.inputs import Inputs
+from runmeter_streams.inputs import join
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.refold import unfold
 
-_SENDER = ["run_id", "emitter", "received_at"]
+_SENDER = ["run_id", "emitter"]
 
 
 def rebuild(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
@@ -26,16 +24,12 @@ def rebuild(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
 
 
 def _as_batch(headers: pl.DataFrame, events: pl.DataFrame) -> Batch:
-    events = events.with_columns(
-        col("ts", "received_at").dt.epoch("us"),
-        col("kind").cast(pl.Enum(get_args(Kind))),
-        col("level").cast(pl.Enum(get_args(Level))),
-    )
-    messages = events.select(_SENDER).unique().with_row_index("message_no")
+    senders = events.select(_SENDER).unique()
+    events = events.join(senders.with_row_index("header_no"), on=_SENDER)
     return Batch(
-        Inputs([], [], [], [].__getitem__),
-        messages.join(headers, on="run_id", how="left"),
-        events.join(messages, on=_SENDER).select("message_no", *EVENT_FIELDS),
+        join([]),
+        senders.join(headers, on="run_id", how="left", maintain_order="left"),
+        events.with_columns(col("ts", "received_at").dt.epoch("us"), *AS_ENUMS),
         [],
         set(),
     )

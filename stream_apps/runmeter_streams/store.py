@@ -7,8 +7,8 @@ import polars as pl
 from runmeter.transport import fit_to_keep
 from runmeter_schemas.identity import content_number
 from runmeter_streams.admit import refuse_other_timezones
+from runmeter_streams.batch import Batch
 from runmeter_streams.bursts import BURST
-from runmeter_streams.decode import Batch
 from runmeter_streams.erasure import without_erased
 from runmeter_streams.fold import fold
 from runmeter_streams.metrics import measured_write

@@ -54,7 +54,7 @@ def segment_of(writes):
 
 
 def lines_in(batch):
-    messages = batch.messages(batch.headers)
+    messages = [message for *_, message in batch.messages(batch.events)]
     return Counter((message.run.id, event.message) for message in messages for event in message.events)
 
 
@@ -148,7 +148,7 @@ def assert_stored_or_refused(payloads):
     batch = decode(inputs(payloads))
     if batch.events.height:
         fold(batch)
-    assert {index for index, _ in batch.refusals} | set(batch.headers["input"]) == set(range(len(payloads)))
+    assert {index for index, _ in batch.refusals} | set(batch.events["input"]) == set(range(len(payloads)))
     assert not [one.reason for _, one in batch.refusals if "runmeter failed" in one.reason]
 
 

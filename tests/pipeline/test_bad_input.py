@@ -154,5 +154,5 @@ def test_damaged_payloads_never_harm_their_batch(cases):
     batch = decode(inputs(payloads))
 
     assert fold(batch)["events"]["run_id"].to_pylist().count("neighbour") == len(cases)
-    assert {index for index, _ in batch.refusals} | set(batch.headers["input"]) == set(range(len(payloads)))
+    assert {index for index, _ in batch.refusals} | set(batch.events["input"]) == set(range(len(payloads)))
     assert not [refusal for _, refusal in batch.refusals if "runmeter failed" in refusal.reason]

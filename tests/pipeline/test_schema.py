@@ -13,6 +13,7 @@ from runmeter_schemas.codec import AVRO_SCHEMA_PATH, encode, encode_within_limit
 from runmeter_schemas.events import Event, Long, Message, RunHeader
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_streams import columns
+from runmeter_streams.avro_batches import read_avro
 
 SCHEMA = avro.schema.parse(AVRO_SCHEMA_PATH.read_text())
 
@@ -75,13 +76,12 @@ def test_the_fast_codecs_agree_with_apache_avro(value):
     message = msgspec.convert(value, Message)
 
     assert encode(message, "avro") == b"\xc3\x01" + SCHEMA.fingerprint("CRC-64-AVRO") + written.getvalue()
-    from_avro, problems = columns.from_avro([written.getvalue()])
+    from_avro, problems = read_avro([encode(message, "avro")])
     from_json = columns.JsonColumns()
-    from_json.add(encode(message))
-    assert not problems
-    for headers, events in (from_avro, from_json.columns()):
+    assert not problems and not from_json.add([(7, encode(message))])
+    for headers, events in (columns.from_avro(from_avro, [7]), from_json.columns()):
         assert headers.to_dicts() == [value["run"] | {"emitter": value["emitter"]}]
-        assert events.to_dicts() == [event | {"message_no": 0} for event in value["events"]]
+        assert events.to_dicts() == [event | {"header_no": 0, "input": 7} for event in value["events"]]
 
 
 def test_a_large_message_is_split_with_every_event_kept_in_order():

@@ -31,7 +31,8 @@ CREATE TABLE IF NOT EXISTS events
 )
 ENGINE = ReplacingMergeTree(received_at)
 ORDER BY (kind, run_id, emitter, seq)
-SETTINGS min_bytes_for_wide_part = 268435456, $synced;
+-- A batch is one file, which is quick to sync. Merged batches have a file a column, which is quick to merge and read.
+SETTINGS min_rows_for_wide_part = 300000, $synced;
 
 CREATE TABLE IF NOT EXISTS run_folds
 (
