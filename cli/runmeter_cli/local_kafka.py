@@ -71,11 +71,14 @@ def local_kafka(folder: Path, extra_properties: Mapping[str, str] | None = None)
 
 
 def free_port(preferred: int = 0) -> int:
+    """Left in TIME_WAIT: for a minute a server may ask for it, but the system hands it to nobody else."""
     try:
-        with socket.create_server(("127.0.0.1", preferred)) as listener:
-            return int(listener.getsockname()[1])
+        listener = socket.create_server(("127.0.0.1", preferred))
     except OSError:
-        return free_port()
+        listener = socket.create_server(("127.0.0.1", 0))
+    with listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
 
 
 def _properties(folder: Path, port: int) -> dict[str, object]:

@@ -68,8 +68,8 @@ class Broker:
 
     def kill(self):
         for child in psutil.Process().children():
-            with suppress(psutil.NoSuchProcess):  # jobs come and go
-                if "java" in child.name():
+            with suppress(psutil.Error):  # jobs come and go
+                if str(self.folder / "server.properties") in child.cmdline():
                     child.kill()
         self.stop()
 

@@ -72,7 +72,8 @@ def test_rotating_the_send_token_loses_no_event(own_server, tmp_path):
     for token in (old, new):
         server.python(job, TOKEN=token, HOME=tmp_path)
     server.cli("tokens", "retire", "send")
-    assert "the token was refused" in server.python(job, TOKEN=old, HOME=tmp_path).stderr
+    refused = server.python(f"{job}; runmeter.flush(60)", TOKEN=old, HOME=tmp_path, EXIT_WAIT="")
+    assert "the token was refused" in refused.stderr
     assert server.rows("SELECT count() FROM runs WHERE job = 'rotated'") == [(2,)]
 
     for segment in tmp_path.glob("spool/*/*"):

@@ -108,7 +108,7 @@ def test_a_client_over_the_rate_is_told_to_wait_and_loses_nothing(launch):
 
     eventually(lambda: burst() == {200, 429})
     assert server.request("/healthz")[0] == 200
-    server.python("import runmeter; runmeter.start('patient').success()", EXIT_WAIT=60)
+    server.python("import runmeter; runmeter.start('patient').success()")
     eventually(
         lambda: server.request("/api/v1/sql", b"SELECT status FROM runs", "read"),
         (200, [{"status": "success"}]),

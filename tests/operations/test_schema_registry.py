@@ -92,14 +92,14 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
     worker.wait_until_ready()
 
     server.send(a_run("ours"), format="avro", **shared)
+    admin = KafkaAdmin(Settings(shared), timeout=90)
     consumer = Consumer({"bootstrap.servers": own_kafka, "group.id": "reader"})
-    consumer.assign([TopicPartition(*at, 0) for at in KafkaAdmin(Settings(shared)).end_offsets()])
+    consumer.assign([TopicPartition(*at, 0) for at in admin.end_offsets()])
     read = AvroDeserializer(registry.client)(eventually(lambda: consumer.poll(1)).value(), CONTEXT)
     consumer.close()
     assert msgspec.convert(read, Message) == a_run("ours")
     server.expect("SELECT run_id FROM runs", [("ours",)])
 
-    admin = KafkaAdmin(Settings(shared))
     eventually(lambda: admin.committed_offsets(shared["KAFKA_GROUP_ID"]), admin.end_offsets())
 
     beat = {"run": {"id": "smaller"}, "team": "x", "events": [{"seq": 0, "ts": NOW, "kind": "heartbeat"}]}
@@ -113,7 +113,7 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
     assert (
         server.request("/api/v1/events", join_frames(theirs), headers={"Content-Type": FRAMES_TYPE})[0] == 503
     )
-    producer = Producer({"bootstrap.servers": own_kafka})
+    producer = Producer({"bootstrap.servers": own_kafka, "linger.ms": 60_000})  # so that they are one batch
     for payload in (*theirs, b"\0\0\0\0\x63 of no schema"):
         producer.produce(topics.EVENTS, payload, partition=0)
     assert producer.flush(60) == 0
@@ -127,7 +127,7 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
         return sum(map(float, re.findall(rb"^runmeter_lag_messages\S+ (\S+)", text.getvalue(), re.MULTILINE)))
 
     eventually(lag, 3)
-    assert server.request("/readyz")[0] == 200
+    eventually(lambda: server.request("/readyz")[0], 200)
     registry.down = False
     server.expect(
         "SELECT run_id, events_received FROM runs ORDER BY 1", [("ours", 9), ("smaller", 1), ("theirs", 9)]

@@ -51,7 +51,7 @@ def test_nothing_is_committed_until_every_table_is_written(launch, kafka, clickh
     store = f"{clickhouse_front.url}/{unique}"
     shared = {"KAFKA": kafka, "CLICKHOUSE": store, "KAFKA_GROUP_ID": unique, "KAFKA_SESSION_TIMEOUT_MS": 6000}
     server = launch("up", **shared)
-    admin = KafkaAdmin(Settings({"KAFKA": kafka}))
+    admin = KafkaAdmin(Settings({"KAFKA": kafka}), timeout=90)
     server.send(*counting_run(f"{unique}-a", unique, 10))
     eventually(lambda: admin.committed_offsets(unique).items() >= admin.end_offsets().items())
     before = admin.committed_offsets(unique)

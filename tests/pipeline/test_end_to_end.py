@@ -30,7 +30,7 @@ JOB = """
 @pytest.mark.parametrize("format", ["json", "avro"])
 def test_loops_nested_steps_and_grandchildren_have_their_known_totals(route, format, unique):
     server = route.server
-    server.python(JOB, PROJECT=unique, FORMAT=format, EXIT_WAIT=60, **route.settings)
+    server.python(JOB, PROJECT=unique, FORMAT=format, **route.settings)
     mine = f"JOIN runs USING run_id WHERE project = '{unique}'"
 
     server.expect(

@@ -46,7 +46,7 @@ def check_demo(programs, home, through_kafka):
         assert demo.request("/", scope="read")[0] == 200
 
         # The user's own events wait for the user's own store.
-        demo.python("import runmeter; runmeter.start('mine').success()")
+        demo.python("import runmeter; runmeter.start('mine').success()", EXIT_WAIT="")
         assert demo.rows("SELECT count() FROM runs WHERE job = 'mine'") == [(0,)]
         assert demo.stop() == 0
     finally:

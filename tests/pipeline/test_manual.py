@@ -11,9 +11,9 @@ PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")])
 def test_the_readmes_first_job_and_questions(launch):
     readme = (CHECKOUT / "README.md").read_text()
     server = launch("up")
-    server.python(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], EXIT_WAIT=60)
+    server.python(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
     commands = [shlex.split(line) for line in re.findall(r"^runmeter (?!up)(.*)", readme, re.MULTILINE)]
-    said = {command[0]: server.cli(*command, EXIT_WAIT=60).stdout for command in commands}
+    said = {command[0]: server.cli(*command).stdout for command in commands}
 
     assert said["exec"] == "hello\n"
     assert "greet" in said["runs"]

@@ -14,7 +14,7 @@ JOB = """
 
 
 def test_each_example_answers_its_question(server, unique):
-    server.python(JOB.format(job=unique), EXIT_WAIT=60)
+    server.python(JOB.format(job=unique))
     examples = re.findall(r"```sql\n(.*?)```", GUIDE, re.DOTALL)
     answers = [
         [row for row in server.sql(query.replace("LIMIT 10", "")) if row["job"] == unique]

@@ -67,7 +67,7 @@ class Process:
 
     def wait_for_output(self, text):
         eventually(lambda: text in self.output or self.process.poll() is not None, timeout=240)
-        assert text in self.output
+        assert text in self.output, self.output
         return self
 
     def wait_until_ready(self):
@@ -75,7 +75,7 @@ class Process:
 
     @property
     def output(self):
-        return self.log.read_text()
+        return self.log.read_text(errors="replace")
 
     def stop(self, number=signal.SIGINT):
         """Signal the process group, as Ctrl-C does, and return the exit code."""
@@ -127,7 +127,7 @@ class Server(Process):
 
     def send(self, *messages, format="json", **settings):
         """Over HTTP, or with KAFKA=address straight to Kafka. Returns the reasons for refusals."""
-        sender = transport.connect(self.settings.override(**settings))
+        sender = transport.connect(self.settings.override(**settings), timeout=90)
         return sender.send(
             [
                 transport.Parcel(message.run.id, payload)
@@ -148,9 +148,10 @@ class Server(Process):
         return response.status, json.loads(text) if "json" in response.getheader("content-type", "") else text
 
     def _run(self, command, check, input, settings):
+        """A busy machine may need longer than a job would wait. EXIT_WAIT="" gives the usual wait."""
         done = subprocess.run(
             command,
-            env=self.env(**settings),
+            env=self.env(**{"EXIT_WAIT": 60} | settings),
             cwd=self.home,
             input=input,
             capture_output=True,
