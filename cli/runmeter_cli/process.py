@@ -9,6 +9,7 @@ import ssl
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -122,6 +123,8 @@ async def _run(
     web: tuple[ASGIApp, socket.socket] | None,
     on_ready: Callable[[], None],
 ) -> None:
+    # The default is 5 threads on one core, all of which the timers hold while ClickHouse is silent.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -116,7 +116,7 @@ class KafkaSender:
 
     def publish(self, topic: str, records: Iterable[dict[str, Any]]) -> None:
         """Produce records (keyword arguments of `Producer.produce`) and wait for every acknowledgement."""
-        from confluent_kafka import KafkaException
+        from confluent_kafka import KafkaError, KafkaException
 
         if self.broken:
             self._open()
@@ -127,14 +127,17 @@ class KafkaSender:
                     self.producer.poll(0.01)
                 self.producer.produce(topic, on_delivery=lambda error, _: failures.append(error), **record)
             if self.producer.flush(self.timeout + 1):
-                failures.append("no answer in time")
+                failures.append(KafkaError(KafkaError._MSG_TIMED_OUT))
         except (KafkaException, BufferError) as error:
-            failures.append(error)
+            failures.insert(0, error)
             self.broken = True  # after a fatal error, an idempotent producer refuses everything for good
         if failure := next(filter(None, failures), None):
-            cause = self.last_trouble or failure
+            # A timeout has no cause of its own, but the callback hears one, such as a refused password.
+            timed_out = isinstance(failure, KafkaError) and failure.code() == KafkaError._MSG_TIMED_OUT
+            cause = (timed_out and self.last_trouble) or failure
             raise DeliveryError(f"Kafka at {self.settings.get('KAFKA')} did not acknowledge ({cause})")
         self.last_trouble = ""
 
     def _note_trouble(self, error: Any) -> None:
-        self.last_trouble = self.last_trouble or error.str()
+        if error.name() != "_ALL_BROKERS_DOWN":  # which follows its own cause
+            self.last_trouble = error.str()

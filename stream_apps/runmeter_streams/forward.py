@@ -1,6 +1,7 @@
 """Pass a batch that came over HTTP on to Kafka."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import polars as pl
@@ -12,13 +13,24 @@ from runmeter_streams.admit import refuse_other_timezones
 from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 
+_STORE_WAIT_S = 2
+_prober = ThreadPoolExecutor(1, "store probe")
+
 
 def forward(batch: Batch, sender: Sender, warehouse: Warehouse) -> None:
-    # Checked here only so that the sender hears of it. The workers check again.
-    with suppress(WarehouseError):
-        refuse_other_timezones(batch, warehouse)
+    if batch.headers["timezone"].count():
+        _check_timezones(batch, warehouse)
     sender.send_refusals([refusal for _, refusal in batch.refusals])
     sender.send(list(_parcels(batch)))
+
+
+def _check_timezones(batch: Batch, warehouse: Warehouse) -> None:
+    """Only so that the sender hears of it. The workers check again, so a silent store is not waited for."""
+    probe = _prober.submit(warehouse.select, "SELECT 1")
+    with suppress(WarehouseError, TimeoutError):
+        probe.result(_STORE_WAIT_S)
+        refuse_other_timezones(batch, warehouse)
+    probe.cancel()
 
 
 def _parcels(batch: Batch) -> Iterator[Parcel]:

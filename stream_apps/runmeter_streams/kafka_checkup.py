@@ -6,11 +6,11 @@ from confluent_kafka import KafkaException
 
 from runmeter.settings import SettingError, Settings
 from runmeter_schemas import topics
-from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_streams.findings import Finding
 from runmeter_streams.kafka_admin import KafkaAdmin
 
 _WAIT_S = 5
+_BATCH_BYTES = 1_000_000  # a broker's limit is on a whole batch, which librdkafka never splits again
 
 
 def check_kafka(settings: Settings) -> Iterator[Finding]:
@@ -31,22 +31,31 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
         return
     partitions = cluster.topics[topics.EVENTS].partitions.values()
     replicas = min((len(partition.replicas) for partition in partitions), default=0)
-    problems = {
-        "is compacted, which deletes events: set cleanup.policy=delete": "compact"
-        in config["cleanup.policy"],
-        "refuses large messages: raise max.message.bytes": int(config["max.message.bytes"])
-        < MAX_MESSAGE_BYTES + 1000,
-        "trusts job hosts' clocks: set message.timestamp.type=LogAppendTime": config["message.timestamp.type"]
-        != "LogAppendTime",
-    }
-    warnings = {
-        f"has only {replicas} replica(s)": replicas < min(3, len(cluster.brokers)),
-        "keeps events for less than a day": 0 <= int(config["retention.ms"]) < 86_400_000,
-    }
-    found = [
-        Finding("topics", "problem", f"{topics.EVENTS} {text}") for text, seen in problems.items() if seen
-    ]
+    found = [Finding("topics", "problem", f"{topics.EVENTS} {text}") for text in _problems(config)]
     found += [
-        Finding("topics", "warning", f"{topics.EVENTS} {text}") for text, seen in warnings.items() if seen
+        Finding("topics", "warning", f"{topics.EVENTS} {text}")
+        for text in _warnings(config, len(partitions), replicas, len(cluster.brokers))
     ]
     yield from found or [Finding("topics", "ok", f"{topics.EVENTS} has {len(partitions)} partitions")]
+
+
+def _problems(config: dict[str, str]) -> Iterator[str]:
+    if "compact" in config["cleanup.policy"]:
+        yield "is compacted, which deletes events: set cleanup.policy=delete"
+    if int(config["max.message.bytes"]) < _BATCH_BYTES:
+        yield f"refuses large messages: raise max.message.bytes to {_BATCH_BYTES}"
+    if config["message.timestamp.type"] != "LogAppendTime":
+        yield "trusts job hosts' clocks: set message.timestamp.type=LogAppendTime"
+
+
+def _warnings(config: dict[str, str], partitions: int, replicas: int, brokers: int) -> Iterator[str]:
+    if partitions == 1:
+        yield "has one partition, so only one worker can read it"
+    if replicas < min(3, brokers):
+        yield f"has only {replicas} replica(s)"
+    if replicas >= 3 and config.get("min.insync.replicas") == "1":
+        yield "may acknowledge what only one replica has: set min.insync.replicas=2"
+    if config.get("unclean.leader.election.enable") == "true":
+        yield "may forget what it acknowledged: set unclean.leader.election.enable=false"
+    if 0 <= int(config["retention.ms"]) < 86_400_000:
+        yield "keeps events for less than a day"

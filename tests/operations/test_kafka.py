@@ -1,16 +1,27 @@
-"""What Kafka does now and then: new topics and restarts. On a real broker that is these tests' alone."""
+"""What Kafka does now and then: new topics, restarts, lost data. On a real broker of these tests' own."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka.admin import NewTopic
 
 from runmeter.settings import Settings
-from runmeter.transport import KafkaSender
+from runmeter.transport import DeliveryError, KafkaSender
 from runmeter_schemas import topics
+from runmeter_schemas.events import Message, RunHeader
+from runmeter_streams.decode import decode
+from runmeter_streams.forward import forward
 from runmeter_streams.kafka_admin import EVENT_PARTITIONS, KafkaAdmin
+from runmeter_streams.kafka_checkup import check_kafka
+from runmeter_warehouse.connection import Warehouse
 from tests.faults.rig import Broker
+from tests.operations.samples import a_run
 from tests.support.server import eventually
+from tests.support.store import inputs
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +52,12 @@ def delete_topics(admin):
     eventually(ours, [])
 
 
+@pytest.fixture
+def empty_topics(admin):
+    delete_topics(admin)
+    admin.create_missing_topics()
+
+
 def test_topics_can_be_asked_about_as_soon_as_they_are_made(admin, settings, unique):
     for _ in range(4):
         delete_topics(admin)
@@ -56,9 +73,7 @@ def test_topics_can_be_asked_about_as_soon_as_they_are_made(admin, settings, uni
         assert not other.has_members(unique)
 
 
-def test_answers_stay_right_while_the_broker_restarts(broker, admin, settings, unique):
-    delete_topics(admin)
-    admin.create_missing_topics()
+def test_answers_stay_right_while_the_broker_restarts(broker, admin, settings, unique, empty_topics):
     KafkaSender(settings, 90).publish(topics.EVENTS, [{"value": b"{}", "partition": 0}] * 5)
     consumer = Consumer({"bootstrap.servers": broker.address, "group.id": unique})
     admin.committed_offsets(unique)  # once this answers, the group has a coordinator
@@ -79,3 +94,48 @@ def test_answers_stay_right_while_the_broker_restarts(broker, admin, settings, u
         ]
         for task in [restarting, *(pool.submit(ask_until_done, *one) for one in questions)]:
             task.result()
+
+
+def test_a_sender_recovers_from_the_fatal_error_of_a_broker_that_lost_data(
+    broker, admin, settings, empty_topics
+):
+    sender, one = KafkaSender(settings, 90), [{"value": b"{}", "partition": 0}]
+    folder = broker.folder / "data" / f"{topics.EVENTS}-0"
+    sender.publish(topics.EVENTS, one)
+    [log] = folder.glob("*.log")
+    size = log.stat().st_size
+    sender.publish(topics.EVENTS, one)
+    broker.kill()
+    os.truncate(log, size)  # as when a replica that was behind becomes the leader
+    broker.start()
+
+    with pytest.raises(DeliveryError, match="sequence"):
+        sender.publish(topics.EVENTS, one)
+    sender.publish(topics.EVENTS, one)
+    assert admin.end_offsets() == {(topics.EVENTS, 0): 2}
+
+
+def test_a_gateway_does_not_wait_for_a_silent_store(admin, settings, clickhouse_front, empty_topics):
+    message = Message(RunHeader("zoned", timezone="Europe/Paris"), a_run("zoned").events)
+    with closing(Warehouse(Settings({"CLICKHOUSE": clickhouse_front.url}))) as warehouse:
+        clickhouse_front.process.send_signal(signal.SIGSTOP)
+        try:
+            forward(decode(inputs([message])), KafkaSender(settings, 90), warehouse)
+        finally:
+            clickhouse_front.process.send_signal(signal.SIGCONT)
+    assert list(admin.end_offsets().values()) == [1]
+
+
+def test_doctor_names_what_is_wrong_with_a_topic_that_someone_else_made(admin, settings):
+    delete_topics(admin)
+    config = {"max.message.bytes": "950000", "unclean.leader.election.enable": "true", "retention.ms": "1000"}
+    admin.client.create_topics([NewTopic(topics.EVENTS, 1, 1, config=config)])[topics.EVENTS].result()
+    eventually(lambda: topics.EVENTS in admin.cluster().topics)
+    admin.create_missing_topics()
+
+    def verdicts():
+        return [(one.status, one.detail.split()[1]) for one in check_kafka(settings) if one.check == "topics"]
+
+    eventually(
+        verdicts, [("problem", "refuses"), ("warning", "has"), ("warning", "may"), ("warning", "keeps")]
+    )

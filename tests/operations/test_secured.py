@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -10,7 +10,10 @@ import psutil
 import pytest
 
 from runmeter import api
+from runmeter.settings import Settings
+from runmeter.transport import DeliveryError, KafkaSender
 from runmeter_cli.local_kafka import local_kafka
+from runmeter_schemas import topics
 from tests.support.clickhouse_front import ClickHouseFront
 from tests.support.server import Process, Server, eventually
 
@@ -67,8 +70,8 @@ def secured(tmp_path_factory):
 
 
 def test_events_flow_by_both_routes_and_queries_run_as_the_reader(secured):
-    secured.server.python(JOB.format("https"), EXIT_WAIT=60)
-    secured.server.python(JOB.format("sasl"), EXIT_WAIT=60, **secured.kafka)
+    secured.server.python(JOB.format("https"))
+    secured.server.python(JOB.format("sasl"), **secured.kafka)
     secured.server.expect(
         "SELECT job AS asked FROM runs WHERE status = 'success' ORDER BY job", [("https",), ("sasl",)]
     )
@@ -95,6 +98,17 @@ def test_doctor_names_a_wrong_password_without_showing_it(secured, tmp_path):
     assert (done.returncode, "Secret" in done.stdout + done.stderr) == (1, False)
 
 
+def test_a_sender_names_a_wrong_password(secured):
+    sender = KafkaSender(Settings(secured.kafka | {"KAFKA_SASL_PASSWORD": "wrong"}), timeout=1)
+
+    def complaint():
+        with pytest.raises(DeliveryError) as caught:
+            sender.publish(topics.EVENTS, [{"value": b"{}"}])
+        return str(caught.value)
+
+    eventually(lambda: "Authentication failed" in complaint())
+
+
 def test_an_unknown_certificate_is_refused(secured, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     assert "CERTIFICATE_VERIFY_FAILED" in secured.server.cli("runs", check=False).stderr
@@ -103,16 +117,17 @@ def test_an_unknown_certificate_is_refused(secured, monkeypatch):
 
 
 def test_no_password_is_in_the_process_list_or_in_the_log_of_an_outage(secured):
+    def readiness():
+        with suppress(api.ServerError):  # 503, if Kafka was slow to answer one probe
+            return api.request(secured.server.settings, "send", "/readyz")
+
     assert "Secret" not in " ".join(psutil.Process(secured.worker.process.pid).cmdline())
     secured.front.fault(refuse=".")
     try:
-        secured.server.python(JOB.format("later"), EXIT_WAIT=60)
+        secured.server.python(JOB.format("later"))
         eventually(lambda: "will try again" in secured.worker.output)
         # The gateway needs only Kafka.
-        eventually(
-            lambda: api.request(secured.server.settings, "send", "/readyz"),
-            {"clickhouse": False, "kafka": True},
-        )
+        eventually(readiness, {"clickhouse": False, "kafka": True})
     finally:
         secured.front.fault()
     assert "Secret" not in secured.worker.output + secured.server.output
