@@ -26,7 +26,7 @@ Row = dict[str, Any]
 # A server may have other defaults, and the views' results and the promise of a synced write rest on these.
 SESSION_SETTINGS = {
     "async_insert": 0,
-    "insert_deduplicate": 0,
+    "deduplicate_insert": "disable",  # replicas would drop a rebuild's rows as repeats of those it deleted
     "optimize_on_insert": 0,  # batches are already folded
     "join_use_nulls": 0,
     "enable_materialized_cte": 1,
