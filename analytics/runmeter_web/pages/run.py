@@ -38,6 +38,7 @@ def show(request: Request, reader: Reader) -> Context:
         "meters": [meter for _, node in nodes for meter in node.meters],
         "child_jobs": {node.run_id: node.name for _, node in nodes[1:] if node.kind == "run"},
         "summaries": [_table(row) for row in reader.ask("run_summaries", run_id=run_id)],
+        "doubts": reader.ask("run_doubts", run_id=run_id),
         "notes": [row["note"] for row in reader.ask("run_verdict", run_id=run_id)],
         "journal": reader.ask("run_journal", run_id=run_id),
         **_logs(request, reader, run_id),
