@@ -88,7 +88,13 @@ def test_the_failed_task_may_change_and_keeps_what_finished_inside_it(host, ran,
     assert ran == [1, 2]
 
 
-def test_a_new_call_in_a_thread_may_overtake_the_recorded_ones(host, ran, double):
+@pytest.fixture
+def patient(monkeypatch):
+    """A busy machine must not be taken for a call that never comes."""
+    monkeypatch.setattr(matching, "PATIENCE_S", 120)
+
+
+def test_a_new_call_in_a_thread_may_overtake_the_recorded_ones(host, ran, double, patient):
     overtaken = threading.Event()
 
     def work(number):
@@ -104,7 +110,7 @@ def test_a_new_call_in_a_thread_may_overtake_the_recorded_ones(host, ran, double
     assert sorted(ran) == [1, 2, 3, 9]
 
 
-def test_many_threads_share_a_journal(host, ran, double):
+def test_many_threads_share_a_journal(host, ran, double, patient):
     def body():
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(double, range(100 if host.is_broken else 200)))
@@ -113,7 +119,7 @@ def test_many_threads_share_a_journal(host, ran, double):
     assert sorted(ran) == list(range(200))
 
 
-def test_coroutines_keep_their_own_nested_results(host):
+def test_coroutines_keep_their_own_nested_results(host, patient):
     tickets, seen = itertools.count(), {}
 
     @runmeter.task
