@@ -11,6 +11,7 @@ from runmeter_warehouse.sandbox import LIMITS
 
 # A ClickHouse server takes 128 KiB in one parameter.
 MAX_LIST_BYTES = 100_000
+SHORT_ID = 8  # as lists print one
 
 
 class Rows(list[Row]):
@@ -39,16 +40,20 @@ class Reader:
         return Rows(rows, name, {parameter: batches[0] if batches else []})
 
     def find_run(self, text: str) -> str:
-        """The id of the one run that `text` names: in full, by its first characters, or by its tool's id."""
-        found = text and (
-            self.ask("runs_by_prefix", prefix=text) or self.ask("runs_by_source_id", source_id=text)
-        )
-        ids: list[str] = [row["run_id"] for row in found or ()]
+        """The id of the one run that `text` names: in full, by its start, by its tool's id, or by its job."""
+        ids: list[str] = [row["run_id"] for row in self._named(text)] if text else []
         if not ids:
-            raise HTTPException(404, f"no run has an id that starts with {text!r}")
+            raise HTTPException(404, f"no run has an id that starts with {text!r}, and no job has that name")
         if len(ids) > 1 and ids[0] != text:
             raise HTTPException(400, f"{text!r} could be any of several runs, such as {', '.join(ids)}")
         return ids[0]
+
+    def _named(self, text: str) -> Rows:
+        found = self.ask("runs_by_prefix", prefix=text) or self.ask("runs_by_source_id", source_id=text)
+        # A job called `db` or `feed` is more likely meant than an id that happens to start so.
+        if found and (len(text) >= SHORT_ID or found[0]["run_id"] == text):
+            return found
+        return self.ask("run_list", job=text, limit=1) or found
 
 
 def _batches(values: Iterable[str]) -> Iterator[list[str]]:

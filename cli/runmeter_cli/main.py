@@ -9,6 +9,14 @@ from runmeter.settings import SettingError
 from runmeter.transport import DeliveryError
 from runmeter_cli import commands
 
+# Any other command is listed under "Maintain".
+SECTIONS = {
+    "Serve": ("up", "serve", "worker"),
+    "Record": ("exec", "import", "flush"),
+    "Ask": ("status", "runs", "show", "logs", "search", "changes", "explain", "sql", "open"),
+    "Act": ("journal", "replay", "dismiss", "watch"),
+}
+
 
 class Commands(click.Group):
     """Loads only the command that is asked for, and reports expected failures in one line."""
@@ -22,6 +30,26 @@ class Commands(click.Group):
         command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
         command.name = cmd_name
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self._modules() and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if close := get_close_matches(args[0], self._modules(), n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        others = sorted(set(self._modules()).difference(*SECTIONS.values()))
+        width = max(map(len, self._modules()))
+        for title, names in {**SECTIONS, "Maintain": others}.items():
+            found = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), one.get_short_help_str(200)) for name, one in found if one]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

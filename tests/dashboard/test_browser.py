@@ -36,6 +36,12 @@ def test_the_overview_leads_to_the_root_cause(page):
     expect(page.locator("#explanation")).to_contain_text("It was not slow")
 
 
+def test_a_run_that_succeeded_shows_what_the_watch_doubts(page, site):
+    site.expect("SELECT count() FROM incidents WHERE job = 'bill_customers' AND kind = 'band'", [(1,)])
+    page.goto("/runs/bill_customers")
+    expect(page.locator("#doubts")).to_contain_text("in the band “critical”")
+
+
 def test_a_new_server_is_empty_until_a_failure_comes_first(browser, launch):
     server = launch()
     with visit(browser, server) as page:

@@ -68,6 +68,21 @@ def test_a_shortened_id_must_name_one_run(site, cli, unique):
     assert "no run has an id that starts with" in cli("show", f"{unique}3", code=1)
 
 
+def test_a_jobs_name_stands_for_its_newest_run_even_if_an_id_starts_with_it(site, cli, unique):
+    short = unique[:7]
+    site.send(
+        run(f"old{unique}", log("older"), job=short),
+        run(f"new{unique}", log("newer"), start=5, job=short),
+        run(unique, log("another job"), start=6),
+    )
+    assert cli("logs", short).endswith("newer\n")
+
+
+def test_help_lists_every_command_and_a_slip_gets_a_suggestion(cli):
+    assert sorted(re.findall(r"^  (\w[\w-]*)  ", cli("--help"), re.MULTILINE)) == main.list_commands(None)
+    assert "Did you mean 'logs'?" in cli("log", code=2)
+
+
 def test_runs_filters_and_prints_numbers_as_numbers(site, cli, unique):
     site.send(
         run(f"{unique}a", job=unique),
@@ -144,6 +159,7 @@ def test_changes_marks_a_run_that_failed(cli):
     changes = cli("changes", "invoice_updates", "id=123", "--format", "json")
     assert [change["run_failed"] for change in changes] == [False, True, False]
     assert cli("changes", "--object", "invoice_updates", "--value", "123").count("failure (!)") == 1
+    assert cli("changes", "123") == cli("changes", "--value", "123")
 
 
 def test_the_examples_in_the_manual_run(cli):

@@ -21,13 +21,13 @@ def command(terms: tuple[str, ...], output_format: str, **filters: Any) -> None:
 
     \b
       runmeter changes invoice_updates id=123
-      runmeter changes --value 123
+      runmeter changes 123
+      runmeter changes --value A-17
     """
     for term in terms:
         field, equals, value = term.partition("=")
-        given = (
-            {"field": field, "value": value} if equals else {"value" if filters["object"] else "object": term}
-        )
+        bare = "value" if filters["object"] or (term.isdecimal() and len(terms) == 1) else "object"
+        given = {"field": field, "value": value} if equals else {bare: term}
         if twice := [name for name in given if filters[name] is not None]:
             raise click.UsageError(f"{term!r} gives a second {twice[0]}")
         filters |= given

@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Print what a run logged.
 
-    RUN is a run's id, or enough of its first characters.
+    RUN is a run's id or its first characters, or a job's name for its newest run.
     """
     if follow and output_format == "csv":
         raise click.UsageError("--follow prints text or JSON, not CSV")

@@ -19,7 +19,7 @@ CSV_COLUMNS = ("kind", "depth", "run_id", "step", "name", "status", "started_at"
 def command(run: str, whole: bool, output_format: str) -> None:
     """Show a run's steps and child runs, with their durations and meters.
 
-    RUN is a run's id, or enough of its first characters.
+    RUN is a run's id or its first characters, or a job's name for its newest run.
     """
     nodes = asking.get("tree", run=run, all=1 if whole or output_format != "table" else None)
     if output_format == "csv":
@@ -48,12 +48,13 @@ def _heading(run: Row) -> Iterator[str]:
 def _tree(nodes: list[Row]) -> Iterator[str]:
     names = [branch + printable(_name(node)) for branch, node in zip(_branches(nodes), nodes, strict=True)]
     width = min(60, max(map(len, names)))
-    for name, node in zip(names, nodes, strict=True):
-        status = f"{MARKS[node['status']]} {outcome(node)}" if node["status"] else ""
+    statuses = [f"{MARKS[node['status']]} {outcome(node)}" if node["status"] else "" for node in nodes]
+    status_width = max(map(len, statuses))
+    for name, status, node in zip(names, statuses, nodes, strict=True):
         notes = [meter_text(meter) for meter in node["meters"]]
         if node["left_out"]:
             notes.append(f"{node['left_out']:,} more steps or child runs (see --all)")
-        shown = click.style(status, fg=COLOURS.get(node["status"])) + " " * (9 - len(status))
+        shown = click.style(status, fg=COLOURS.get(node["status"])) + " " * (status_width - len(status))
         duration = duration_text(node["duration_ms"])
         yield f"{name:<{width}}  {shown}  {duration:>11}  {printable(' · '.join(notes))}".rstrip()
     if any(node["folded"] for node in nodes):

@@ -181,6 +181,8 @@ def spell(plain: Any) -> str:
     if type(plain) is not dict:
         return repr(plain)
     if plain.keys() == {"$", "value"}:
+        if plain["$"] == "tuple" and type(items := plain["value"]) is list:
+            return f"({', '.join(map(spell, items))}{',' * (len(items) == 1)})"
         return f"{str(plain['$']).rpartition(':')[2]}({spell(plain['value'])})"
     return "{" + ", ".join(f"{key!r}: {spell(item)}" for key, item in plain.items()) + "}"
 
