@@ -31,7 +31,9 @@ MAX_WARNINGS = 50
     "--table", "tables", multiple=True, metavar="NAME", help="Read only this table or view of a database."
 )
 @click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2027.")
-@click.option("--encoding", help="The files' encoding, if it is not UTF-8, UTF-16 or ISO-8859-15.")
+@click.option(
+    "--encoding", help="The files' encoding, if it is not UTF-8, UTF-16, ISO-8859-15 or Windows-1252."
+)
 @click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text")
 def command(
     inputs: tuple[str, ...],
