@@ -90,6 +90,16 @@ def test_another_zone_is_refused_whole_and_replace_corrects_the_runs(server, tmp
     assert server.rows(query) == [(1, 2), (1, 2)]
 
 
+def test_another_zone_is_refused_on_the_way_to_kafka_too(kafka, kafka_server, tmp_path, unique):
+    (path := tmp_path / "stats_file.txt").write_text(talend_run(unique))
+    kafka_server.cli("import", path, "--timezone", "UTC", KAFKA=kafka)
+    kafka_server.expect(f"SELECT timezone FROM runs WHERE job = '{unique}'", [("UTC",)])
+    done = kafka_server.cli("import", path, "--timezone", "Europe/Paris", KAFKA=kafka, check=False)
+    assert (done.returncode, "--replace" in done.stderr) == (1, True)
+    done = kafka_server.cli("import", path, "--timezone", "UTC", KAFKA=kafka, URL="", HOME=tmp_path)
+    assert "RUNMETER_URL is not set. Rows of any that are will go to dead_letters" in done.stderr
+
+
 def test_replace_erases_nothing_for_input_that_cannot_be_read_twice(server, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     done = server.cli("import", "--replace", tmp_path / "pipe", check=False)

@@ -12,7 +12,7 @@ import msgspec
 from runmeter import api, transport
 from runmeter.transport import DeliveryError, Parcel
 from runmeter_schemas.codec import encode_within_limit
-from runmeter_schemas.events import Message, Refusal
+from runmeter_schemas.events import Message, Refusal, RunHeader
 from runmeter_sources.importing.session import Options, Session
 
 BATCH_BYTES = 8 * 2**20
@@ -20,6 +20,7 @@ BATCHES_IN_FLIGHT = 2
 SEND_TIMEOUT_S = 120
 ERASE_TIMEOUT_S = 900
 RUNS_PER_ERASURE = 100_000
+ASK_TIMEOUT_S = 10
 RETRIES = 6
 
 Send = Callable[[], list[str] | None]
@@ -64,13 +65,16 @@ class Shipper(Session):
 
     def deliver(self, messages: list[Message], refusals: list[Refusal]) -> None:
         for message in messages:
+            # A file's first run is its oldest, so it meets a clash before any new run is stored.
+            is_trial = message.run.timezone not in self._zones_tried
+            if is_trial and self.options.settings.kafka:
+                self._ask_about_zone(message.run)
             for payload in encode_within_limit(message, self.format):
                 self._parcels.append(Parcel(message.run.id, payload))
                 self._bytes += len(payload)
                 if self._bytes > BATCH_BYTES:
                     self._send_collected()
-            # A file's first run is its oldest, so it meets a clash before any new run is stored.
-            if message.run.timezone not in self._zones_tried:
+            if is_trial:
                 self._zones_tried.add(message.run.timezone)
                 self.flush()
         for refusal in refusals:
@@ -85,6 +89,26 @@ class Shipper(Session):
         while self._in_flight:
             self._finish_oldest()
         super().flush()
+
+    def _ask_about_zone(self, run: RunHeader) -> None:
+        """Kafka passes on no answer from the store, so a server is asked, if one is known."""
+        settings = self.options.settings
+        try:
+            if not (settings.get("URL") or settings.is_own_server):
+                raise api.ServerError("RUNMETER_URL is not set")
+            path = "/api/v1/queries/run_timezones"
+            stored = api.request(settings, "read", path, query={"run_ids": run.id}, timeout=ASK_TIMEOUT_S)
+        except api.ServerError as error:
+            self.warn(
+                f"Could not check that these runs are not stored in a zone other than {run.timezone}: "
+                f"{error}. Rows of any that are will go to dead_letters."
+            )
+            return
+        if stored and stored[0]["timezone"] != run.timezone:
+            raise ZoneClash(
+                f"run {run.id} is stored with its times read as {stored[0]['timezone']}, not {run.timezone}. "
+                "To correct it, use `runmeter import --replace`"
+            )
 
     def _send_collected(self) -> None:
         if self._parcels:
