@@ -1,6 +1,7 @@
 """The values in a tool's row, however a database, JSON or a spreadsheet spells them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
@@ -50,12 +51,17 @@ def required(row: Row, column: str) -> str:
     raise BadRow(f"{column} is empty")
 
 
+def figures(value: Any) -> str:
+    """A number or time in ASCII, also where it was typed in full-width characters."""
+    return unicodedata.normalize("NFKC", text(value)).strip()
+
+
 def integer(value: Any, column: str) -> int | None:
     if type(value) is int and abs(value) < 2**63:
         return value
     if type(value) is str and value.isdecimal() and len(value) < 19:
         return int(value)
-    written = text(value).strip()
+    written = figures(value)
     if written in NULLS:
         return None
     if whole := _WHOLE.match(written):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from runmeter_schemas.limits import MAX_TS, MIN_TS
-from runmeter_sources.cells import BadRow, text
+from runmeter_sources.cells import BadRow, figures, text
 from runmeter_sources.zones import Zone
 
 SECOND = 10**6
@@ -40,7 +40,7 @@ class Clock:
         if (known := self._known.get(key)) is None:
             if len(self._known) > 20_000:
                 self._known.clear()
-            first, second, zone = self._resolve(written.strip(), column)
+            first, second, zone = self._resolve(figures(written), column)
             known = self._known[key] = first - max(seconds, 0), second - first, zone
         ts = known[0] + seconds if seconds > 0 else known[0]
         return (ts if ts + _SLACK >= after else ts + known[1]), known[2]

@@ -3,8 +3,8 @@
 import re
 
 from runmeter_sources.cells import Unreadable
-from runmeter_sources.hop.console import COLOUR, HopConsole
-from runmeter_sources.hop.text import PREFIX
+from runmeter_sources.hop.console import HopConsole
+from runmeter_sources.hop.text import PREFIX, as_printed
 from runmeter_sources.layouts import delimited, sql_dump
 from runmeter_sources.layouts.json_values import JsonValues
 from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, Reader, Stage
@@ -22,8 +22,8 @@ UNDERSTOOD = """runmeter understands:
   OpenWFEru         .journal files
   OpenLineage       events as JSON or JSON Lines"""
 
-_JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[\s*\]')
-_JOURNAL_START = re.compile(r"(?:[ \t]*(?:#.*)?\n)*--- *\n+- :\w+ *\n+- \d")
+_JSON_START = re.compile(r'(?:```\w*\n)?[\s\[]*\{\s*["}]|\s*\[\s*\]')
+_JOURNAL_START = re.compile(r"(?:[ \t]*(?:#.*|```\w*)?\n)*--- *\n+- :\w+ *\n+- \d")
 _TELLING_LINE = re.compile(r"^(.{15,})\n", re.MULTILINE)
 _JSON_KEY = re.compile(r'"(\w[\w ]{0,40})"\s*:')
 _NO_ROWS = re.compile(r'(?:[\s\[\]{},]++|"\w*"\s*:\s*\[\s*\])*+')
@@ -77,7 +77,7 @@ def _reader_for(head: str, out: Translation, whole: bool) -> Reader | None:
             return delimited.Delimited(out)
         if layout := delimited.bare_layout(line):
             return delimited.Delimited(out, layout)
-        if PREFIX.match(COLOUR.sub("", line)):
+        if PREFIX.match(as_printed(line)):
             # Under a header that lacks a column, these lines are the inside of a logging row.
             return None if _near_miss(head) else HopConsole(out)
         if FIRST_CELL.match(line):

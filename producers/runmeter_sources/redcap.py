@@ -83,7 +83,7 @@ class RedcapRows:
 
 
 def _seconds(written: str) -> float:
-    digits = re.sub(r"[\s'\u2019]", "", written)
+    digits = re.sub(r"[\s'\u2019]", "", cells.figures(written))
     # Of a point and a comma, the later one marks the decimals.
     digits = (
         digits.replace(".", "").replace(",", ".")

@@ -66,13 +66,16 @@ class Translation:
 
         Identical rows bear the same time, so they lie close together and only recent rows are remembered.
         """
-        number = xxh3_64_intdigest(content.encode()) >> 1 ^ self._delivery  # content_number, without its call
+        number = xxh3_64_intdigest(content.encode(), self._delivery) >> 1
         recent = self._recent
-        seen = recent.get(number) or self._older.get(number, 0)
-        recent[number] = seen + 1
+        if number in recent or number in self._older:
+            seen = recent.get(number) or self._older[number]
+            recent[number] = seen + 1
+            return content_number(str(number), str(seen))
+        recent[number] = 1
         if len(recent) > OCCURRENCE_WINDOW:
             self._older, self._recent = recent, {}
-        return content_number(str(number), str(seen)) if seen else number
+        return number
 
     @contextmanager
     def row(self, place: str, payload: Any) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from runmeter.settings import Settings
@@ -9,7 +10,7 @@ from runmeter_schemas.codec import encode_within_limit
 from runmeter_sources.importing.inputs import read_all
 from runmeter_sources.importing.session import Options, Session
 from runmeter_sources.layouts.reader import Stage
-from runmeter_sources.recognise import Recogniser
+from runmeter_sources.recognise import Recogniser, Unrecognised
 from runmeter_sources.translation import Translation
 from runmeter_sources.zones import Zone
 from tests.support.store import put, rows
@@ -54,15 +55,29 @@ class Store:
 
 
 def facts(text, cuts=(), stage=Stage.MORE):
-    """The distinct events of a text that is fed in pieces, and the places of its refusals."""
+    """The events that stand after a text is fed in pieces, and the places of its refusals."""
     out = Translation("input", lambda _: Zone("UTC", "for the test"))
     reader = Recogniser(out)
     for start, end in itertools.pairwise([0, *sorted(cuts), len(text)]):
         reader.feed(text[start:end], stage)
     reader.feed("", Stage.END)
     messages, refusals = out.take()
-    events = {(message.run, repr(event)) for message in messages for event in message.events}
-    return events, [refusal.origin for refusal in refusals]
+    latest = {(one.run, event.kind, event.seq): event for one in messages for event in one.events}
+    return {(run, repr(event)) for (run, _, _), event in latest.items()}, [
+        refusal.origin for refusal in refusals
+    ]
+
+
+def counted(text):
+    """What the store would count: each event's identity, and the step or meter that it adds to."""
+    out = Translation("input", lambda _: Zone("UTC", "for the test"))
+    with suppress(Unrecognised):
+        Recogniser(out).feed(text, Stage.END)
+    return {
+        (message.run.id, event.kind, event.seq, event.kind == "log" or (event.step, event.part, event.label))
+        for message in out.take()[0]
+        for event in message.events
+    }
 
 
 def utc(text):

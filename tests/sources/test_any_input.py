@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Refusal
+from runmeter_sources import cells
 from runmeter_sources.layouts.reader import Stage
 from runmeter_sources.raw import TRANSLATORS
 from runmeter_sources.talend.rows import LOGS, METER, STATS
 from runmeter_streams.decode import decode
 from tests.sources import test_hop, test_openlineage, test_openwferu, test_talend
-from tests.sources.support import facts, job_log, json_lines, lineage, lines, log, meter, stat
+from tests.sources.support import counted, facts, job_log, json_lines, lineage, lines, log, meter, stat
 from tests.support.store import inputs
 
 TEXTS = {
@@ -76,6 +77,57 @@ def test_where_the_text_is_cut_into_pieces_makes_no_difference(name, data):
 def test_a_writer_may_pause_after_any_character(name):
     text = TEXTS[name]
     assert facts(text, range(len(text)), Stage.QUIET) == facts(text)
+
+
+def test_a_pause_inside_a_hop_entry_or_a_journals_adds_nothing():
+    for text in TEXTS["hop console"], TEXTS["journal"]:
+        paused, _ = facts(text, range(len(text)), Stage.QUIET)
+        assert len(paused) == len(facts(text)[0])
+        assert {one for one in paused if "'log'" in one[1]} <= facts(text)[0]
+
+
+GROWING_TABLES = {
+    STATS: [*(stat("end", "success", ms, "tMap_1") for ms in (2030, 2031)), stat("end", "success", 4061)],
+    LOGS: [log("a;12 b|3, 4"), log("x;1\ny")],
+    METER: [meter(123, 456, test_talend.BANDS), meter(123, 456)],
+}
+TIME_LAST = {name: job_log()[name] for name in sorted(job_log())}
+GROWING = {
+    **{name: text for name, text in TEXTS.items() if name not in test_talend.FORMS},
+    **{
+        f"{name}, {len(columns)} columns": form(columns, table)
+        for name, form in {"built-in": lambda _, table: lines(*table), **test_talend.FORMS}.items()
+        for columns, table in GROWING_TABLES.items()
+    },
+    "a time in the last column": lines(TIME_LAST, TIME_LAST.values(), separator=","),
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_file_that_ends_after_any_character_counts_nothing_that_the_whole_file_does_not(name):
+    text = GROWING[name]
+    whole = counted(text)
+    assert whole
+    assert [text[:end] for end in range(len(text)) if not counted(text[:end]) <= whole] == []
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_file_may_lack_its_last_line_end(name):
+    assert facts(GROWING[name].rstrip("\n")) == facts(GROWING[name])
+
+
+def test_json_copied_with_its_markdown_fence():
+    assert facts(f"```json\n{TEXTS['pretty json']}\n```") == facts(TEXTS["pretty json"])
+
+
+def test_full_width_figures_are_read_and_a_point_before_three_zeros_is_not_guessed():
+    def wide(figures):
+        return "".join(chr(ord(one) + 0xFEE0) for one in figures)
+
+    assert facts(json_lines(job_log(duration=wide("1.5")))) == facts(json_lines(job_log()))
+    assert cells.integer(wide("15,000"), "count") == cells.integer("1.500.000", "count") // 100 == 15_000
+    with pytest.raises(cells.BadRow, match="could be thousands or not: write it as plain digits"):
+        cells.integer("15.000", "count")
 
 
 def test_a_flood_of_bad_rows_is_cut_short():

@@ -50,6 +50,24 @@ def test_snapshots_never_add_up_and_repeated_text_is_stored_once(store):
     ]
 
 
+def test_a_workflow_keeps_the_lines_of_a_child_that_is_not_logged_once(store):
+    text = hop_text((0, "nightly - Starting action [call]")) + TEXT
+    store.load(
+        json_lines(*(workflow_row("call", n, workflowLogging=text, actionLoggingText=TEXT) for n in (6, 9)))
+    )
+    assert store.rows("SELECT count(), countIf(message = 'row') FROM logs") == [(4, 2)]
+
+
+def test_a_last_line_of_an_executions_text_waits_for_its_end_only_while_it_runs(store):
+    text = hop_text(*[(0, "x.0 - a row")] * 99, (4, "x.0 - the last")).rstrip()
+    write_execution(store.folder / "all", "Pipeline", "ended", None, {}, text)
+    running = {"executionEndDate": None, "statusDescription": "Running"}
+    write_execution(store.folder / "all", "Pipeline", "running", None, running, text)
+    store.load(store.folder / "all")
+    query = "SELECT job, count() FROM logs JOIN runs USING run_id GROUP BY job ORDER BY job"
+    assert store.rows(query) == [("ended", 100), ("running", 99)]
+
+
 STOP = pipeline_row("stop", "Halting", 8)
 
 
@@ -244,6 +262,23 @@ def test_a_console_log_becomes_a_tree_of_runs(store):
     totals = dict(store.rows("SELECT label, sum(count) FROM meters GROUP BY label"))
     assert totals == {"input": 1, "output": 2, "read": 4, "written": 13, "updated": 5, "rejected": 6}
     assert store.rows("SELECT count() FROM logs") == [(CONSOLE.count("2026/03/14"),)]
+
+
+@pytest.mark.parametrize("retyped", [" \u2013 ", " \u2014 ", "\xa0-\xa0"])
+def test_dashes_and_spaces_as_a_word_processor_leaves_them(retyped):
+    text = hop_text((0, "nightly - Start of workflow execution"), (1, "nightly - Starting action [call]"))
+    first, second = text.splitlines(keepends=True)
+    assert facts(first + second.replace(" - ", retyped)) == facts(text.replace(" - ", retyped)) == facts(text)
+
+
+def test_a_console_log_that_grows_from_the_middle_of_a_line_keeps_each_line_once(store):
+    for last_words in "project 'sal", "cannot conn", "refused\n", "exit.\n":
+        store.load(CONSOLE[: CONSOLE.index(last_words) + len(last_words)])
+    assert store.rows("SELECT count() FROM runs") == [(4,)]
+    assert store.rows("SELECT count() FROM logs") == [(CONSOLE.count("2026/03/14"),)]
+    assert store.rows("SELECT message FROM logs WHERE level = 'error'") == [
+        ("cannot connect - refused\n  is the server running?",)
+    ]
 
 
 def test_finish_lines_that_come_late_and_reversed(store):

@@ -57,6 +57,14 @@ def test_journals_given_one_after_another_keep_their_own_numbers():
     assert facts(BLOCKED + other)[0] == facts(BLOCKED)[0] | facts(other)[0]
 
 
+def test_a_journal_copied_with_its_markdown_fence():
+    assert facts(f"```yaml\n{BLOCKED}```\n") == facts(BLOCKED)
+
+
+def test_an_expression_that_may_be_half_written_starts_no_step():
+    assert facts(entry("apply", 1, "participant", "0.0.0", ref="cle")) == (set(), ["input, line 1"])
+
+
 def test_what_does_not_end_a_run(store):
     store.load(
         entry("apply", 0, "sequence", "0.0")

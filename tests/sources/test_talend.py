@@ -1,6 +1,7 @@
 import pytest
 
 from runmeter_sources import translation
+from runmeter_sources.importing import files
 from runmeter_sources.talend.rows import LOGS, METER, STATS
 from tests.sources.support import facts, json_lines, lines, log, meter, stat, utc
 
@@ -47,9 +48,23 @@ def test_identical_rows_of_a_loop_add_up_and_the_reference_does_not(store):
     assert store.rows("SELECT count, reference, band FROM meters") == [(183, 600, "low")]
 
 
+def test_rows_of_a_built_in_file_read_the_same_by_the_short_cut_as_under_a_header():
+    later = {"moment": "2026-03-14 02:00:01"}
+    table = [
+        stat("begin"),
+        *[stat("begin", origin="tMap_1"), stat("end", "success", 7, "tMap_1")] * 2,
+        stat("begin", origin="tMap_1", pid="other"),
+        stat("end", "failure", 1200, "tMap_1", **later),
+        stat("end", "success", "", "tMap_2", **later),
+        stat("end", "success", "soon", "tMap_3", **later),
+        stat("begin", origin="tMap_4", moment="2026-13-14 02:00:01"),
+    ]
+    assert facts("\n" + lines(*table)) == facts(lines(STATS, *table))
+
+
 def test_band_labels_are_not_escaped(store):
     store.load(lines(meter(5, "", "#1|low|0|4|0|0|0##2|5|9|0|0|0#|context.min|99|0|0|0")))
-    assert store.rows("SELECT band, bands FROM meters") == [("#2", '{"#1|low":[0,4],"#2":[5,9]}')]
+    assert store.rows("SELECT band, bands FROM meters") == [("#2", '{"#1|low":[0,4],"#2":[5,9] }')]
 
 
 def test_occurrences_are_counted_past_the_window_of_remembered_rows(monkeypatch):
@@ -96,9 +111,25 @@ def test_an_inner_line_that_ends_like_a_row_does_not_end_the_message(store):
     assert store.rows("SELECT message FROM logs") == [("bad record 7;12\nnext;3\nend",)]
 
 
-def test_both_of_talends_encodings_in_one_file(store):
-    store.load(lines(log("coût 5 €")).encode("iso-8859-15") + lines(log("coût 6 €")).encode())
-    assert store.rows("SELECT message FROM logs ORDER BY 1") == [("coût 5 €",), ("coût 6 €",)]
+def test_each_line_has_its_own_encoding_however_the_file_grows_or_is_read(store, monkeypatch):
+    written = {
+        "utf-8-sig": "coût 4 €",
+        "iso-8859-15": "coût 5 €",
+        "cp1252": "l\u2019œuvre, 6 €",
+        "utf-8": "ログ",
+    }
+    content = b""
+    for size, (encoding, message) in enumerate(written.items(), 1):
+        monkeypatch.setattr(files, "CHUNK_BYTES", size)
+        content += lines(log(message)).encode(encoding)
+        store.load(content)
+    assert store.rows("SELECT message FROM logs ORDER BY position") == [(one,) for one in written.values()]
+
+
+@pytest.mark.parametrize(("encoding", "given"), [("utf-16", None), ("utf-16-be", None), ("cp1251", "cp1251")])
+def test_a_whole_file_in_another_encoding(store, encoding, given):
+    store.load(lines(log("Ошибка")).encode(encoding), encoding=given)
+    assert store.rows("SELECT message FROM logs") == [("Ошибка",)]
 
 
 def test_secrets_are_masked_and_huge_messages_cut(store):
@@ -221,11 +252,15 @@ def test_bad_rows_are_named_and_the_rest_load(store):
 
 
 def test_a_row_that_was_read_half_written_is_corrected(store):
-    for text in lines(stat("end", "success", 2030)), lines(meter(7, 10, BANDS)):
-        store.load(text[:-3])
-        store.load(text)
-    assert store.rows("SELECT duration_ms FROM runs") == [(2030,)]
-    assert store.rows("SELECT count, thresholds FROM amcmeter") == [(7, BANDS)]
+    ends = stat("end", "success", 2030), stat("end", "success", 1999, "tMap_1")
+    for row in *ends, meter(70, 100, BANDS), log("late"):
+        store.load(lines(row)[:-2].removesuffix("|0|255|"))
+        store.load(lines(row))
+    assert store.rows("SELECT duration_ms, warnings, events_received FROM runs") == [(2030, 1, 4)]
+    assert store.rows("SELECT executions, duration_ms FROM steps WHERE step = 'tMap_1'") == [(1, 1999)]
+    assert store.rows("SELECT message, code FROM logs") == [("late", 42)]
+    assert store.rows("SELECT count, band FROM meters") == [(70, "good")]
+    assert store.rows("SELECT count, thresholds FROM amcmeter") == [(70, BANDS)]
 
 
 def test_the_hour_that_repeats_in_autumn(store):

@@ -3,18 +3,20 @@
 import re
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.identity import content_id, content_number
-from runmeter_sources.cells import BadRow, safe_name
+from runmeter_sources.cells import BadRow, safe_name, safe_text
 from runmeter_sources.hop import model
-from runmeter_sources.hop.text import PREFIX, Line, RunLog, parse_line
-from runmeter_sources.layouts.reader import LineReader, Stage
+from runmeter_sources.hop.text import OPENINGS, PREFIX, Line, RunLog, as_printed, parse_line
+from runmeter_sources.layouts.reader import HALF_WRITTEN, LineReader, Stage
 from runmeter_sources.translation import Translation
 
-COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LAUNCH = re.compile(r"Starting (pipeline|workflow): (?:.*[/\\])?(.+?)(?:\.h(?:pl|wf))?$", re.MULTILINE)
 # The letters are translated, so the counters are taken by position.
 _TOTALS = re.compile(r"\(" + r", ?".join([r"\w{1,3} ?= ?(\d{1,18})"] * 6) + r"\)$")
+_UNANNOUNCED = "Execution started for pipeline ["
 _ENDINGS = ("Workflow execution finished", "Execution finished on a local pipeline engine")
 _BOUNDARIES = ("===[Starting HopRun]", "HopRun exit.")
 _MAX_WAITING = 1000
@@ -46,27 +48,41 @@ class HopConsole(LineReader):
         self._callers: list[tuple[_Run, str]] = []  # actions that are about to start a child
         self._ts = 0
         self._previous: Line | None = None
+        self._logged: tuple[RunHeader, Event] | None = None  # what became of it, unless it is waiting
 
     def read(self, lines: list[str], stage: Stage) -> int:
-        plain = [COLOUR.sub("", line) if "\x1b" in line else line for line in lines]
+        plain = list(map(as_printed, lines))
         starts = [i for i, line in enumerate(plain) if PREFIX.match(line) or line.startswith(_BOUNDARIES)]
         used = starts.pop() if starts and stage is Stage.MORE else len(lines)
-        if self._previous and (late := "\n".join(plain[: starts[0] if starts else used]).strip("\n")):
-            # It continues a line that was sent during a pause, so it has to be a line of its own.
-            self._read_line(self._previous._replace(message=late, written=late, is_error=False))
+        if self._previous and (late := plain[: starts[0] if starts else used]):
+            self._continue(self._previous, late)
         for start, end in zip(starts, [*starts[1:], used], strict=False):
             written = "\n".join(plain[start:end]).rstrip("\n")
             if written.startswith(_BOUNDARIES):
                 self._leave_process(exited=written.startswith("HopRun exit."))
                 continue
             try:
-                self._read_line(parse_line(written, self.clock, self._ts, self._subject_of(written)))
+                line = parse_line(written, self.clock, self._ts, self._subject_of(written))
+                if self.ends_open and start == len(lines) - 1 and _stops_short(line):
+                    raise BadRow(HALF_WRITTEN)
+                self._read_line(line)
                 self.out.accepted += 1
             except BadRow as error:
                 self.out.refuse(f"line {self.line + start}", str(error), written)
-        if stage is Stage.END:
+        # What hop-run says while it starts belongs to the run that the log has yet to name.
+        is_starting = all(line.subject in ("HopRun", "Hop") and not line.is_error for line in self._waiting)
+        if stage is Stage.END and not is_starting:
             self._keep_waiting_lines()
         return used
+
+    def _continue(self, line: Line, more: list[str]) -> None:
+        """More of an entry that was read during a pause. The longer entry takes its place."""
+        line = self._previous = line._replace(message="\n".join([line.message, *more]))
+        if self._waiting:
+            self._waiting[-1] = line
+        elif self._logged:
+            header, event = self._logged
+            self.out.events(header).append(replace(event, message=safe_text(line.message.rstrip())))
 
     def _subject_of(self, written: str) -> str:
         names = (run.name for run in self._open if run.name and " - " in run.name)
@@ -94,7 +110,7 @@ class HopConsole(LineReader):
                 self._keep_waiting_lines()
 
     def _opens_unannounced(self, line: Line) -> bool:
-        is_start = line.message.startswith("Execution started for pipeline [")
+        is_start = line.message.startswith(_UNANNOUNCED)
         return is_start and all(run.name != line.subject for run in self._open)
 
     def _owner(self, line: Line) -> _Run | None:
@@ -118,8 +134,10 @@ class HopConsole(LineReader):
         if parent and not step and parent.actions.latest:
             step = parent.actions.latest.name
         parent_id = parent.header.id if parent else ""
+        # Only a launch is known by its message, which is where it names its file.
+        opening = line.written.partition("\n")[0] if name is None else f"{line.time} {line.subject}"
         header = RunHeader(
-            content_id("hop console", parent_id, str(self.out.number(parent_id + line.written))),
+            content_id("hop console", parent_id, str(self.out.number(parent_id + opening))),
             safe_name(job),
             source="hop",
             parent_id=parent_id or None,
@@ -128,7 +146,7 @@ class HopConsole(LineReader):
             timezone=self.clock.rules.key,
             details=model.details("workflow" if is_workflow else "pipeline"),
         )
-        run = _Run(header, name, is_workflow, line.ts, RunLog(name or job))
+        run = _Run(header, name, is_workflow, line.ts, RunLog(name or job, only_grows=True))
         self._open.append(run)
         self.out.events(header).append(Event(content_number("start"), line.ts, "run_start"))
         waiting, self._waiting = self._waiting, []
@@ -139,6 +157,7 @@ class HopConsole(LineReader):
     def _record(self, run: _Run, line: Line) -> None:
         events = self.out.events(run.header)
         events.append(logged := run.log.event(line))
+        self._logged = run.header, logged
         if line.is_error:
             run.with_errors.add((line.subject, line.copy))
         if line.copy is not None:
@@ -196,6 +215,15 @@ class HopConsole(LineReader):
         """An excerpt, or a launch that failed early, has lines but names no run."""
         if self._waiting:
             self._begin(self._waiting[0], "hop-run", False, "")
+
+
+def _stops_short(line: Line) -> bool:
+    """Whether a last line may end before it has said which run it belongs to."""
+    if line.subject == "HopRun" and line.message.startswith("Starting "):
+        return not line.message.endswith((".hpl", ".hwf"))
+    openings = (*OPENINGS, _UNANNOUNCED, "Starting ")
+    is_cut_opening = any(one != line.message and one.startswith(line.message) for one in openings)
+    return line.copy is None and not line.is_error and (is_cut_opening or not line.subject)
 
 
 def _transform_end(run: _Run, line: Line, logged: Event, totals: list[int]) -> list[Event]:

@@ -11,6 +11,9 @@ from runmeter_sources.cells import BadRow, safe_name, safe_text
 from runmeter_sources.clock import Clock
 
 PREFIX = re.compile(r"(\d{4}/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d{3})?) (?:- |\[\w+\] +)")
+_RETYPED_PREFIX = re.compile(r"\d{4}/\d\d/\d\d\s[\d:.]{8,12}(?! - )\s[-\u2010-\u2015\u2212]\s")
+_DASH = re.compile(r"\s[-\u2010-\u2015\u2212](?:\s|$)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Subjects and messages can both hold " - ". A subject runs past one only if it is clearly a transform's.
 _SUBJECT = re.compile(
     r"(?P<name>.{1,200}?(?=\.\d{1,3} - (?:Finished processing|ERROR: ))"
@@ -18,7 +21,7 @@ _SUBJECT = re.compile(
     r"(?:\.(?P<copy>\d{1,3}))? -(?: |$)"
 )
 _ERROR = re.compile(r"ERROR(?:: ?| \(version [^)]*\) : )")
-_OPENINGS = ("Start of workflow execution", "Executing this pipeline using")
+OPENINGS = ("Start of workflow execution", "Executing this pipeline using")
 _PAST_THE_CAUSE = re.compile(r"\s+at |\s+\.\.\. \d+ more|Finished processing")
 _DURATION = re.compile(r"(?:Pipeline|Workflow) duration : (\d{1,8}(?:[.,]\d+)?) seconds")
 _LINES_REMEMBERED = 100_000
@@ -36,13 +39,22 @@ class Line(NamedTuple):
 
     @property
     def opens_run(self) -> bool:
-        return self.copy is None and self.message.startswith(_OPENINGS)
+        return self.copy is None and self.message.startswith(OPENINGS)
 
     @property
     def duration_us(self) -> int | None:
         """What a "Pipeline duration" or "Workflow duration" line says."""
         found = _DURATION.match(self.message)
         return round(float(found[1].replace(",", ".")) * 1e6) if found else None
+
+
+def as_printed(line: str) -> str:
+    """Undo a terminal's colours, and the dashes and spaces that a word processor or a web page puts in."""
+    if "\x1b" in line:
+        line = _COLOUR.sub("", line)
+    if not line.isascii() and _RETYPED_PREFIX.match(line):
+        return _DASH.sub(" - ", line.replace("\xa0", " "))
+    return line
 
 
 def parse_line(written: str, clock: Clock, after: int, run_name: str = "") -> Line:
@@ -79,7 +91,7 @@ def parse_text(text: str, clock: Clock, after: int, run_name: str) -> list[Line]
 
 def _entries(text: str) -> Iterator[str]:
     entry: list[str] = []
-    for line in text.replace("\r\n", "\n").split("\n"):
+    for line in map(as_printed, text.replace("\r\n", "\n").split("\n")):
         if PREFIX.match(line) and entry:
             yield "\n".join(entry).rstrip("\n")
             entry = []
@@ -90,8 +102,10 @@ def _entries(text: str) -> Iterator[str]:
 class RunLog:
     """Numbers the lines of one run, so that text that is given again has the same identities."""
 
-    def __init__(self, run_name: str) -> None:
+    def __init__(self, run_name: str, *, only_grows: bool = False) -> None:
+        """In a text that only grows, a line is known by its place, which holds even if it is half-written."""
         self.run_name = run_name
+        self._only_grows = only_grows
         self.error: str | None = None  # the first one, without its stack frames
         self._first: Line | None = None
         self._previous: Line | None = None
@@ -107,8 +121,9 @@ class RunLog:
         self._seen[line.time] += 1
         self._note_error(line)
         is_own = line.copy is None and (line.subject == self.run_name or line.subject in _TOOLS)
+        known_by = line.time if self._only_grows else line.written
         return Event(
-            content_number("log", line.written, str(self._seen[line.written])),
+            content_number("log", known_by, str(self._seen[known_by])),
             line.ts,
             "log",
             "" if is_own else safe_name(line.subject),
@@ -119,7 +134,7 @@ class RunLog:
 
     def _starts_again(self, line: Line) -> bool:
         """An execution's log file can hold a block of its lines twice."""
-        if self._previous is None or line.written not in self._seen:
+        if self._only_grows or self._previous is None or line.written not in self._seen:
             return False
         return line.ts < self._previous.ts or (line == self._first and line.opens_run)
 

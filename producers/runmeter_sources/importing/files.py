@@ -15,7 +15,7 @@ from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage
 from runmeter_sources.recognise import Recogniser, Unrecognised
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**18
 GZIP_MAGIC = b"\x1f\x8b"
 
 

@@ -44,7 +44,8 @@ def read_execution(session: Session, paths: tuple[Path, ...]) -> None:
         session.tally.bytes_read += len(content)
         text = decoder_for(content, session.options.encoding).decode(content, final=True)
         if path.suffix != ".json":
-            row["loggingText"] = text[: text.rfind("\n") + 1] or text
+            # While the execution runs, a last line with no line end is half-written.
+            row["loggingText"] = text if "executionEndDate" in row else text[: text.rfind("\n") + 1]
             continue
         try:
             row |= {name: value for name, value in decode_at(text.strip(), 0)[0].items() if value is not None}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runmeter_sources.cells import NULLS, BadRow
-from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, LineReader, Stage
+from runmeter_sources.layouts.reader import HALF_WRITTEN, MAX_RECORD_CHARS, LineReader, Stage
 from runmeter_sources.rows import Rows, identify
 from runmeter_sources.talend import rows as talend
 from runmeter_sources.translation import Translation
@@ -17,6 +17,8 @@ _FREE_TEXT = re.compile(r"message|thresholds|jobsummarydata|\w+logging(?:text)?"
 _NO_ROW = re.compile(r"""[-=+.:|'",;\s]*$|--|#|```""")
 _TIME = re.compile(r":\d\d")
 _MOMENT = re.compile(r"\d.{5,20}\d:\d\d.{0,20}|\d{5}\.\d+|\d{13}")
+_SECONDS = re.compile(r"\d:\d\d:\d\d")
+_UP_TO_SECONDS = re.compile(r"\d[\d/.-]{5,9}[ T]\d\d?:\d\d?(?::\d?)?")
 _CODE = re.compile(r"[-+\d\s.,Ee]*|\s*(?:NULL|null)\s*")
 
 Record = tuple[list[str], int]  # its cells, and the index of the line after it
@@ -66,6 +68,7 @@ class Delimited(LineReader):
         self.layout = layout
         self._keys: list[str] = []
         self._free: list[int] = []
+        self._width = 0  # of the previous row, as written
 
     def read(self, lines: list[str], stage: Stage) -> int:
         index = 0
@@ -99,9 +102,14 @@ class Delimited(LineReader):
     def _read_record(self, layout: Layout, lines: list[str], start: int, stage: Stage) -> int:
         row, end = _quoted_cells(layout, lines, start, stage)
         columns = layout.columns or talend.columns_for([cell.strip() for cell in row])
+        width_before, self._width = self._width, len(row)
         if columns and (len(row) != len(columns) or self._is_broken_off(row, len(columns))):
             row, end = self._repair(layout, lines, start, stage, len(columns)) or (row, end)
         with self.out.row(f"line {self.line + start}", "\n".join(lines[start:end])):
+            if self.ends_open and start == len(lines) - 1:
+                lacks_cells = self._width < len(row) and self._width != width_before and not row[-1]
+                if lacks_cells or _stops_short(layout, lines[-1], row):
+                    raise BadRow(HALF_WRITTEN)
             if columns is None or len(row) != len(columns):
                 expected = f"the header has {len(columns)}" if columns else "Talend's rows have 12, 14 or 15"
                 raise BadRow(f"the row has {len(row)} fields, where {expected}")
@@ -149,6 +157,20 @@ class Delimited(LineReader):
         return (row, end) if len(row) == width else None
 
 
+def _stops_short(layout: Layout, line: str, row: list[str]) -> bool:
+    """Whether a last line that has all of its cells still shows that it is half-written."""
+    if layout.boxed:
+        return not line.rstrip().endswith("|") or talend.lacks_duration(row)
+    quote = _quote_of(layout, line)
+    in_quotes = any(cell.lstrip().startswith(quote) and cell.count(quote) == 1 for cell in row)
+    in_time = _UP_TO_SECONDS.fullmatch(row[-1].strip()) and _SECONDS.search(line)
+    return bool(in_time or in_quotes) or (talend.lacks_duration(row) and line[-1] != quote)
+
+
+def _quote_of(layout: Layout, line: str) -> str:
+    return "'" if layout.pasted and '"' not in line[:1] else '"'
+
+
 def _with_empty_cells(row: list[str], keys: list[str]) -> list[str]:
     """Put back the cells that a copy loses because they are empty."""
     if (
@@ -168,7 +190,7 @@ def _with_empty_cells(row: list[str], keys: list[str]) -> list[str]:
 def _quoted_cells(layout: Layout, lines: list[str], start: int, stage: Stage) -> Record:
     """The record at `start`. Quotes that do not pair up are text."""
     line = lines[start]
-    quote = "'" if layout.pasted and '"' not in line[:1] else '"'
+    quote = _quote_of(layout, line)
     if layout.boxed:
         return line.rstrip().removeprefix("|").removesuffix("|").split("|"), start + 1
     if quote in line:

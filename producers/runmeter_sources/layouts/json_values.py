@@ -13,7 +13,8 @@ from runmeter_sources.translation import Translation
 
 MAX_WRAPPERS = 3
 # Outside a value, brackets and commas only separate rows, so an array of any length is read piece by piece.
-_BETWEEN = re.compile(r"[\s,\[\]]*")
+# A copy may have kept its Markdown fence.
+_BETWEEN = re.compile(r"(?:[\s,\[\]]++|```\w*+(?:\s|(?<=`)\Z))*+")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 

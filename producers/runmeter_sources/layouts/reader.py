@@ -7,6 +7,7 @@ from runmeter_sources.cells import Unreadable
 from runmeter_sources.translation import Translation
 
 MAX_RECORD_CHARS = 64 * 2**20
+HALF_WRITTEN = "the input ends in the middle of this row: import it again once the row is whole"
 
 
 class Stage(Enum):
@@ -25,13 +26,16 @@ class LineReader:
     def __init__(self, out: Translation) -> None:
         self.out = out
         self.line = 1  # the number of the first line that `read` is given
+        self.ends_open = False  # the last line has no line end, so it may be half-written
         self._held: list[str] = []
         self._partial = ""
 
     def feed(self, text: str, stage: Stage) -> None:
         lines = (self._partial + text).split("\n")
-        self._partial = lines.pop() if stage is not Stage.END or not lines[-1] else ""
-        lines = self._held + lines
+        last = lines.pop()
+        self._partial = "" if stage is Stage.END else last
+        self.ends_open = bool(last) and stage is Stage.END
+        lines = self._held + lines + [last] * self.ends_open
         used = self.read(lines, stage)
         if sum(map(len, lines[used:])) > MAX_RECORD_CHARS // 2:
             self.line, lines = self.line + used, lines[used:]

@@ -17,6 +17,7 @@ from runmeter_sources.translation import Translation
 _FEI = re.compile(r"\( ?fei (\S+) \S+ \S+ (\S+) (\S+) (\S+) (\S+) ([^\s)]+)\)")
 _DOCUMENT = re.compile(r"---(?: |$)")
 _STEP_ENDS: dict[str, Outcome] = {"reply_to_parent": "success", "terminate": "success", "cancel": "stopped"}
+_WITH_WORKITEM = ("apply", "reply", "reply_to_parent")
 _ENGINE_WFID = "0"
 
 
@@ -53,7 +54,7 @@ class Journal(LineReader):
         starts = [index for index, line in enumerate(lines) if _DOCUMENT.match(line)]
         used = len(lines)
         for start, end in zip(starts, [*starts[1:], used], strict=False):
-            document = "\n".join(lines[start:end]) + "\n"
+            document = "".join(f"{line}\n" for line in lines[start:end] if not line.startswith("```"))
             # Nothing marks the end of a document, so the last one is read again if more of it comes.
             if end == len(lines) and stage is not Stage.END:
                 if stage is Stage.QUIET:
@@ -81,6 +82,8 @@ class Journal(LineReader):
             self._process = fei.wfid
             return
         kind = safe_name(items[0][1:]) or "entry"
+        if kind in _WITH_WORKITEM and "fei" in expression and len(items) == 3:
+            raise BadRow("the entry breaks off before its workitem")
         root = self._process = fei.wfid.partition(".")[0]
         number = self._entries[root] + 1
         entry = _Entry(
@@ -102,8 +105,9 @@ class Journal(LineReader):
         step = self._step_name(entry)
         error, trace = _error_text(entry.arguments) if kind == "error" else (None, None)
         data = _data(entry, trace)
+        # An entry that was read half-written has the same identity, and less data.
         yield Event(
-            content_number(str(seq), data),
+            seq,
             ts,
             "journal",
             step,
@@ -183,9 +187,9 @@ def _error_text(arguments: list[Any]) -> tuple[str, str | None]:
     """The class and message, and the backtrace. Older engines write fewer items."""
     error_class, written = (text(item) for item in [*arguments, None, None, None, None][2:4])
     message, _, trace = written.removeprefix("exception : ").strip().partition("\n")
-    return safe_text(": ".join(filter(None, (error_class, message))) or "error", 4000), safe_text(
-        trace
-    ) or None
+    # The bracket sorts below any text, which therefore wins once a half-written entry is whole.
+    said = ": ".join(filter(None, (error_class, message))) or "(no error text)"
+    return safe_text(said, 4000), safe_text(trace) or None
 
 
 def _data(entry: _Entry, trace: str | None) -> str:

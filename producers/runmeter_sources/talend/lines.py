@@ -3,8 +3,8 @@
 import re
 
 from runmeter_sources.cells import BadRow
-from runmeter_sources.layouts.reader import LineReader, Stage, check_size
-from runmeter_sources.talend.rows import LOGS, METER, STATS, TalendRows, columns_for
+from runmeter_sources.layouts.reader import HALF_WRITTEN, LineReader, Stage, check_size
+from runmeter_sources.talend.rows import LOGS, METER, STATS, TalendRows, columns_for, lacks_duration
 from runmeter_sources.translation import Translation
 
 _MOMENT = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?:\d\d[^;|]{0,24}"
@@ -25,7 +25,7 @@ def _undecorated(line: str) -> str:
     """A hand-placed tLogRow may print its own name, and each column's."""
     if line.startswith("[") and (start := _ROW_START.match(line)):
         line = line[len(start[1]) :]
-    return _CELL_NAME.sub(r"\1", line) if line.startswith("moment: ") else line
+    return _CELL_NAME.sub(r"\1", line) if line.startswith("moment: ") else line.replace("|code: ", "|")
 
 
 class TalendLines(LineReader):
@@ -42,7 +42,10 @@ class TalendLines(LineReader):
     def read(self, lines: list[str], stage: Stage) -> int:
         separator, stats, meter, log = self.separator, self.rows.stats, self.rows.meter, self._log
         plain = 0
-        for number, line in enumerate(map(_undecorated, lines) if self.on_console else lines, self.line):
+        is_cut = self.ends_open and lacks_duration(_undecorated(lines[-1]).split(separator))
+        whole = lines[:-1] if is_cut else lines
+        others = enumerate(map(_undecorated, whole)) if self.on_console else self.rows.sift(whole)
+        for index, line in others:
             row = line.split(separator)
             width = len(row)
             if log:
@@ -58,17 +61,19 @@ class TalendLines(LineReader):
                     meter(row)
                 elif width >= 11 and row[7].isdigit() and (not self.on_console or _ROW_START.match(line)):
                     log.append(line)
-                    self._log_line = number
+                    self._log_line = self.line + index
                     continue
                 elif not self._read_irregular(line, row):
                     continue
                 plain += 1
             except BadRow as error:
                 if not _DECORATION.match(line):
-                    self.out.refuse(f"line {number}", str(error), line)
+                    self.out.refuse(f"line {self.line + index}", str(error), line)
         self.out.accepted += plain
         if log and (stage is Stage.END or (stage is Stage.QUIET and self._is_closed(len(log) - 1))):
             self._close_log()
+        if is_cut:
+            self.out.refuse(f"line {self.line + len(whole)}", HALF_WRITTEN, lines[-1])
         check_size(sum(map(len, log)), self._log_line)
         return len(lines)
 

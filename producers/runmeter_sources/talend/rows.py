@@ -1,11 +1,15 @@
-"""One stats, log or meter row as an event."""
+"""One stats, log or meter row as an event.
+
+A file's last row may have been read while its last column was half-written. So a row's identity leaves out
+what could still have been missing, and the whole row takes the place of the cut one.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from runmeter.levels import TALEND_PRIORITIES
-from runmeter_schemas.events import Event, Outcome, RunHeader
+from runmeter_schemas.events import Event, Kind, Outcome, RunHeader
 from runmeter_schemas.identity import content_id
 from runmeter_sources import cells
 from runmeter_sources.cells import BadRow, Row, safe_name, safe_text, to_json
@@ -22,7 +26,7 @@ _STATS_KEYS, _METER_KEYS, _LOG_KEYS = ([*map(cells.column_key, kind)] for kind i
 
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "stopped": "stopped"}
 
-_RUNS_REMEMBERED = 20_000
+_RUNS_REMEMBERED = 4000
 
 _name = lru_cache(maxsize=4096)(safe_name)
 
@@ -38,11 +42,17 @@ def columns_for(row: Sequence[str]) -> tuple[str, ...] | None:
     return None
 
 
-class _Run:
-    __slots__ = ("batch", "began", "events", "header", "moment", "order", "ts")
+def lacks_duration(row: Sequence[str]) -> bool:
+    """Whether a row stops just before the duration, which Talend gives every end."""
+    return len(row) > 3 and row[-3].strip() == "end" and not row[-1].strip()
 
-    def __init__(self, header: RunHeader) -> None:
+
+class _Run:
+    __slots__ = ("batch", "began", "events", "header", "moment", "order", "ts", "written")
+
+    def __init__(self, header: RunHeader, columns: tuple[str, ...]) -> None:
         self.header = header
+        self.written = f";{';'.join(columns)};"  # as a stats row has them
         self.events: list[Event] = []
         self.batch = -1
         self.moment: str | None = None
@@ -57,6 +67,7 @@ class TalendRows:
         self.clock = out.clock("talend")
         self._runs: dict[tuple[str, ...], _Run] = {}
         self._older_runs: dict[tuple[str, ...], _Run] = {}
+        self._last: _Run | None = None  # of the latest stats row
 
     def __call__(self, row: Row) -> None:
         if "messagetype" in row or "duration" in row:
@@ -68,9 +79,9 @@ class TalendRows:
 
     def stats(self, row: list[str]) -> None:
         origin, phase, message, duration = row[10:]
-        run = self._run(tuple(row[1:10]), row[0])
+        run = self._last = self._run(tuple(row[1:10]), row[0])
         # A begin and its end cannot be paired, so each is a part of its own.
-        seq = self.out.number(";".join(row))
+        seq = self.out.number(";".join(row[:-1]) + (duration[:1] if origin else ""))
         if phase != "begin" and phase != "end":
             phase = phase.strip().lower()
         if phase == "begin" and origin:
@@ -83,8 +94,7 @@ class TalendRows:
                 event = Event(seq, run.ts, "step_end", _name(origin), None, None, seq, status, length)
             else:
                 ts, _ = self.clock.read(row[0], "moment", max(run.ts, run.began + (length or 0)))
-                # The whole row supersedes one that was read while its last digits were still unwritten.
-                event = Event(seq, ts, "run_end", status=status, duration_us=length, order=ts + len(duration))
+                event = Event(seq, ts, "run_end", status=status, duration_us=length, order=ts)
         elif message and not phase:  # a word of the job's own
             data = to_json({"duration": cells.integer(duration, "duration")})
             event = Event(seq, run.ts, "log", _name(origin), "info", safe_text(message), data=data)
@@ -93,6 +103,36 @@ class TalendRows:
             raise BadRow(f"message_type must be begin or end, not {phase[:50]!r}")
         run.events.append(event)
 
+    def sift(self, lines: list[str]) -> Iterator[tuple[int, str]]:
+        """A short cut to what `stats` makes of most lines of a built-in file. Yields the others, by index.
+
+        It takes a component's row that directly follows a stats row of the same run.
+        """
+        number, read_time = self.out.number, self.clock.read
+        run, taken = None, 0
+        for index, line in enumerate(lines):
+            if run:
+                stem, _, duration = line.rpartition(";")
+                moment, _, said = stem.partition(run.written)
+                if component := _component(said):
+                    kind, step, status = component
+                    try:
+                        length = _duration_us(duration) if status else None
+                        if moment != run.moment:
+                            run.order = run.ts = read_time(moment, "moment", run.ts)[0]
+                            run.moment = moment
+                    except BadRow:
+                        pass
+                    else:
+                        seq = number(stem + duration[:1])
+                        run.events.append(Event(seq, run.ts, kind, step, None, None, seq, status, length))
+                        taken += 1
+                        continue
+            self._last = None
+            yield index, line
+            run = self._last
+        self.out.accepted += taken
+
     def meter(self, row: list[str]) -> None:
         origin, label, counted, reference, thresholds = row[10:]
         run = self._run(tuple(row[1:10]), row[0])
@@ -100,14 +140,13 @@ class TalendRows:
         if rows is None:
             raise BadRow("count is empty")
         bands, data = _bands(thresholds)
-        # Likewise, thresholds that were cut short do not make another pass of the meter.
-        part = self.out.number(";".join(row[:-1]))
+        seq = self.out.number(";".join(row[:-1]))
         event = Event(
-            part ^ len(thresholds),
+            seq,
             run.ts,
             "meter",
             _name(origin),
-            part=part,
+            part=seq,
             label=_name(label or origin or "rows"),
             count=rows,
             reference_count=cells.count(reference, "reference") if reference else None,
@@ -121,8 +160,10 @@ class TalendRows:
         moment, pid, root, father, project, job, context, priority, channel, origin, message, code = row
         run = self._run((pid, father, root, "", project, job, "", "", context), moment)
         rank = cells.integer(priority, "priority")
+        # Cut after a separator of its own, a message would seem to be followed by the code.
+        opening = message.partition(";")[0].partition("|")[0]
         event = Event(
-            self.out.number(";".join(row)),
+            self.out.number(";".join([*row[:10], opening])),
             run.ts,
             "log",
             _name(origin),
@@ -140,9 +181,8 @@ class TalendRows:
         if (run := self._runs.get(columns)) is None:
             if len(self._runs) > _RUNS_REMEMBERED:
                 self._older_runs, self._runs = self._runs, {}
-            run = self._older_runs.get(columns) or _Run(
-                _header(columns, self.clock.read(moment, "moment")[1])
-            )
+            if (run := self._older_runs.get(columns)) is None:
+                run = _Run(_header(columns, self.clock.read(moment, "moment")[1]), columns)
             self._runs[columns] = run
         if moment == run.moment:
             run.order += 1
@@ -183,6 +223,14 @@ def _header(columns: tuple[str, ...], zone: str | None) -> RunHeader:
     )
 
 
+@lru_cache(maxsize=4096)
+def _component(said: str) -> tuple[Kind, str, Outcome | None] | None:
+    """What `tMap_1;begin;` or `tMap_1;end;success` says."""
+    if not (found := re.fullmatch(r"(\w+);(?:begin;|end;(success|failure))", said)):
+        return None
+    return "step_end" if found[2] else "step_start", _name(found[1]), _OUTCOMES.get(found[2])
+
+
 def _outcome(message: str) -> Outcome:
     if status := _OUTCOMES.get(message.strip().lower()):
         return status
@@ -206,7 +254,8 @@ def _bands(thresholds: str) -> tuple[str | None, str | None]:
         # A bound may be a Java expression, whose value is not in the row.
         if all(bound is not None or not written for bound, written in zip(bounds, (low, high), strict=True)):
             bands[name if name and name not in bands else f"{name} {low} to {high}".strip()] = bounds
-    return (to_json(bands) if bands else None), to_json({"thresholds": thresholds})
+    # The store keeps the greatest text, and with this space that is the one with more bands.
+    return (f"{to_json(bands)[:-1]} }}" if bands else None), to_json({"thresholds": thresholds})
 
 
 def _split_bands(thresholds: str) -> Iterator[list[str]]:
