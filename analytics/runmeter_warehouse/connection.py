@@ -33,6 +33,7 @@ SESSION_SETTINGS = {
     "session_timezone": "UTC",
     "max_query_size": 4 * 2**20,
 }
+_ENGINE_OPTIONS = {"memory_worker_period_ms": 1000}  # its usual pace is most of an idle engine's work
 _ROOM_TO_ALTER = 32 * 2**20
 # The driver logs each failure that it also raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
@@ -66,7 +67,8 @@ class Warehouse:
             "settings": SESSION_SETTINGS,
         }
         if self.embedded:
-            return clickhouse_connect.get_client(interface="chdb", path=str(self.folder), **common | options)
+            engine: dict[str, Any] = {"path": str(self.folder), "chdb_options": _ENGINE_OPTIONS}
+            return clickhouse_connect.get_client(interface="chdb", **engine | common | options)
         server: dict[str, Any] = {
             "dsn": url or self.url,
             # The driver ignores a URL's scheme, and would send the password in clear to most ports.
