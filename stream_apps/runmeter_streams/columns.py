@@ -12,6 +12,8 @@ from runmeter_schemas.events import Event, Long, RunHeader
 from runmeter_streams.avro_batches import EVENT_TYPE, HEADER_TYPE
 
 BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
+HEADER_BYTES = 1000  # roughly what a run's header and folds take in memory, besides their text
+_DTYPES = {pa.string(): pl.String, pa.int64(): pl.Int64}
 _EVENTS_AS_OBJECTS = 1000  # so few stay in the processor's cache, and their memory is used again
 
 
@@ -40,7 +42,7 @@ class JsonColumns:
         self.messages: list[int] = []  # three numbers for each: its header, its input, how many events
         self.event_chunks: list[pa.Array] = []
         self.message_chunks: list[pl.Series] = []
-        self.event_count = 0
+        self.size = 0  # in bytes, of the headers and of the events that are converted
 
     def add(self, payloads: Iterable[tuple[int, bytes]]) -> dict[int, Exception]:
         """Each payload comes with its input. Of one with any wrong type, only the error is kept."""
@@ -53,27 +55,29 @@ class JsonColumns:
                 if (number := number_of.get(key)) is None:
                     self.headers.append(_decode_header(message.run))
                     number = number_of[key] = len(number_of)
+                    self.size += HEADER_BYTES + len(message.run)
             except BAD_JSON as error:
                 errors[index] = error
                 continue
             events += message.events
             messages += number, index, len(message.events)
             if len(events) >= _EVENTS_AS_OBJECTS:
-                self._convert()
+                self.convert()
         return errors
 
     def columns(self) -> Columns:
-        self._convert()
+        self.convert()
         numbers = pl.concat(self.message_chunks, rechunk=True)
         header_no, inputs, sizes = (numbers.gather_every(3, offset) for offset in range(3))
         emitters = pl.Series([emitter for _, emitter in self.number_of], dtype=pl.Int64)
         headers = _frame(_array(self.headers, HEADER_TYPE)).with_columns(emitter=emitters)
         return Columns(headers, _events(pa.concat_arrays(self.event_chunks), header_no, inputs, sizes))
 
-    def _convert(self) -> None:
+    def convert(self) -> None:
+        """Turn the events that are still objects into columns."""
         self.event_chunks.append(_array(self.events, EVENT_TYPE))
         self.message_chunks.append(pl.Series(self.messages, dtype=pl.UInt32))
-        self.event_count += len(self.events)
+        self.size += self.event_chunks[-1].get_total_buffer_size()
         self.events.clear()
         self.messages.clear()
 
@@ -119,6 +123,3 @@ def _frame(rows: pa.Array) -> pl.DataFrame:
         name if name in given else pl.lit(None, _DTYPES[array.type]).alias(name)
         for name, array in arrays.items()
     )
-
-
-_DTYPES = {pa.string(): pl.String, pa.int64(): pl.Int64}

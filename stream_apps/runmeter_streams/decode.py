@@ -9,14 +9,13 @@ from runmeter_schemas.events import Refusal
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_streams.avro_batches import read_avro
 from runmeter_streams.batch import AS_ENUMS, Batch
-from runmeter_streams.columns import Columns, JsonColumns, from_avro, stack
-from runmeter_streams.inputs import NATIVE, Inputs, join
+from runmeter_streams.columns import HEADER_BYTES, Columns, JsonColumns, from_avro, stack
+from runmeter_streams.inputs import NATIVE, Inputs, arrivals, join
 from runmeter_streams.parse import parse
 from runmeter_streams.rules import EVENT_RULES, HEADER_RULES
 
-_AVRO_BYTES_AT_ONCE = 2 * 2**20
-# What each takes in memory besides its text, roughly.
-_INPUT_BYTES, _HEADER_BYTES, _EVENT_BYTES = 50, 500, 150
+_AVRO_BYTES_AT_ONCE = 2**20
+_INPUT_BYTES, _REFUSAL_BYTES = 70, 1000  # roughly what is kept of each, besides a payload
 
 
 def decode(inputs: Inputs) -> Batch:
@@ -34,25 +33,19 @@ class Decoder:
         self.json = JsonColumns()
         self.avro: list[Columns] = []
         self.unread_avro: dict[int, bytes] = {}
-        self.bad_avro: list[tuple[int, str, bytes]] = []
-        self.unread_bytes = self.payload_bytes = 0
+        self.unread_bytes = self.avro_bytes = self.refused_bytes = 0
         self.refusals: list[tuple[int, Refusal]] = []
         self.rewritten: set[int] = set()
 
     @property
     def size(self) -> int:
         """In bytes of memory."""
-        headers = len(self.json.headers) + sum(part.headers.height for part in self.avro)
-        events = self.json.event_count + sum(part.events.height for part in self.avro)
-        return (
-            self.payload_bytes + _INPUT_BYTES * self.count + _HEADER_BYTES * headers + _EVENT_BYTES * events
-        )
+        return self.json.size + self.avro_bytes + self.refused_bytes + _INPUT_BYTES * self.count
 
     def add(self, inputs: Inputs) -> None:
         first, prefix = self.count, avro_prefix()
         self.taken.append(replace(inputs, payloads=[], sources=[]))
         self.count += len(inputs)
-        self.payload_bytes += sum(map(len, inputs.payloads))
         json, others = [], []
         for number, (payload, source) in enumerate(zip(inputs.payloads, inputs.sources, strict=True), first):
             if source != NATIVE or len(payload) > MAX_MESSAGE_BYTES:
@@ -64,7 +57,9 @@ class Decoder:
                 json.append((number, payload))
         others += self.json.add(json)
         for number in others:
-            self.refusals += [(number, one) for one in parse(inputs, number - first, self.json, number)]
+            for refusal in parse(inputs, number - first, self.json, number):
+                self._refuse(number, refusal)
+        self.json.convert()
         self.rewritten.update(others)
         if self.unread_bytes >= _AVRO_BYTES_AT_ONCE:
             self._read_avro()
@@ -73,10 +68,6 @@ class Decoder:
         if self.unread_avro:
             self._read_avro()
         inputs = join(self.taken)
-        for number, problem, payload in self.bad_avro:
-            self.refusals.append(
-                (number, Refusal(inputs.arrival(number).origin, f"malformed Avro: {problem}", payload))
-            )
         has_json = self.json.headers or not self.avro
         headers, events = stack([self.json.columns(), *self.avro] if has_json else self.avro)
         received_at = pl.Series(inputs.received_at, dtype=pl.Int64)[events["input"]]
@@ -89,8 +80,18 @@ class Decoder:
     def _read_avro(self) -> None:
         numbers, payloads = list(self.unread_avro), list(self.unread_avro.values())
         messages, problems = read_avro(payloads)
+        arrival = arrivals(self.taken)
         for position, problem in sorted(problems.items(), reverse=True):
-            self.bad_avro.append((numbers.pop(position), problem, payloads[position]))
+            number = numbers.pop(position)
+            self._refuse(
+                number, Refusal(arrival(number).origin, f"malformed Avro: {problem}", payloads[position])
+            )
         if numbers:
-            self.avro.append(from_avro(messages, numbers))
+            self.avro.append(columns := from_avro(messages, numbers))
+            self.avro_bytes += messages["events"].nbytes + HEADER_BYTES * columns.headers.height
+            self.avro_bytes += int(columns.headers.estimated_size())
         self.unread_avro, self.unread_bytes = {}, 0
+
+    def _refuse(self, number: int, refusal: Refusal) -> None:
+        self.refusals.append((number, refusal))
+        self.refused_bytes += _REFUSAL_BYTES + len(refusal.payload)

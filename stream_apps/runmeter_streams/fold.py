@@ -26,24 +26,16 @@ _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
     """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
-    # Numbering each run's emitters lets all that follows group and sort by one integer.
-    headers = batch.headers.with_row_index("header_no")[batch.events["header_no"].unique()]
-    senders = headers.group_by(_EMITTER).agg("header_no", col(HEADER_FIELDS).max()).sort(_EMITTER)
-    senders = senders.with_row_index("sender")
-    pairs = senders.select("sender", "header_no").explode("header_no")
-    sender_of = pl.zeros(batch.headers.height, pl.UInt32, eager=True).scatter(
-        pairs["header_no"], pairs["sender"]
-    )
-    events = _in_table_order(
-        batch.events.select(*EVENT_FIELDS, "received_at", sender=sender_of[batch.events["header_no"]])
-    )
+    senders, sender_of = _senders(batch)
+    events = batch.events.select(*EVENT_FIELDS, "received_at", sender=sender_of[batch.events["header_no"]])
+    events = events.sort("kind", "sender", "seq")  # the table's order, which spares ClickHouse a sort by text
     events = events.with_columns(senders["emitter"][events["sender"]])
 
     names = senders.lazy().select("sender", "run_id", "emitter")
     plans = {
         "step_folds": _steps(events.lazy()).join(names, on="sender"),
         "meter_folds": _meters(events.lazy()).join(names, on="sender"),
-        "run_folds": _runs(events.lazy()).join(senders.lazy().drop("header_no"), on="sender"),
+        "run_folds": _runs(events.lazy()).join(senders.lazy(), on="sender"),
     }
     folds = pl.collect_all([plan.drop("sender") for plan in plans.values()], engine="in-memory")
     stored = events.drop("sender").cast({"ts": _TIME, "received_at": _TIME})
@@ -52,9 +44,14 @@ def fold(batch: Batch) -> dict[str, pa.Table]:
     return {"events": _to_arrow(stored).append_column("run_id", run_ids), **tables}
 
 
-def _in_table_order(events: pl.DataFrame) -> pl.DataFrame:
-    """This spares ClickHouse a sort by text."""
-    return events.sort("kind", "sender", "seq")
+def _senders(batch: Batch) -> tuple[pl.DataFrame, pl.Series]:
+    """Number each run's emitters, so that events group and sort by one integer. Then each header's."""
+    used = batch.headers.with_row_index("header_no")[batch.events["header_no"].unique()]
+    senders = used.group_by(_EMITTER).agg("header_no", col(HEADER_FIELDS).max()).sort(_EMITTER)
+    senders = senders.with_row_index("sender")
+    pairs = senders.select("header_no", "sender").explode("header_no")
+    sender_of = pl.zeros(batch.headers.height, pl.UInt32, eager=True).scatter(*pairs)
+    return senders.drop("header_no"), sender_of
 
 
 def _to_arrow(frame: pl.DataFrame) -> pa.Table:

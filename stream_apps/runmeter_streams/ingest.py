@@ -32,7 +32,7 @@ Offsets = dict[Partition, int]
 T = TypeVar("T")
 OUTAGES = (WarehouseError, ServerError)
 
-BATCH_BYTES = 32 * 2**20  # as decoded. Memory is bounded by this, however long the backlog
+BATCH_BYTES = 24 * 2**20  # as decoded. Memory is bounded by this, however long the backlog
 HANDFUL_BYTES, HANDFUL_MESSAGES = 2**20, 2000  # what is taken from Kafka's client and decoded at a time
 PACE_S = 0.25  # between batches that are not full: each write makes parts that ClickHouse must merge
 DEFAULTS = {

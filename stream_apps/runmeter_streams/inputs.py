@@ -27,15 +27,20 @@ class Inputs:
 
 
 def join(parts: Sequence[Inputs]) -> Inputs:
+    return Inputs(
+        list(chain.from_iterable(part.payloads for part in parts)),
+        list(chain.from_iterable(part.sources for part in parts)),
+        list(chain.from_iterable(part.received_at for part in parts)),
+        arrivals(parts),
+    )
+
+
+def arrivals(parts: Sequence[Inputs]) -> Callable[[int], Arrival]:
+    """By an index that runs on from one part into the next."""
     starts = list(accumulate(map(len, parts), initial=0))
 
     def arrival(index: int) -> Arrival:
         part = bisect_right(starts, index) - 1
         return parts[part].arrival(index - starts[part])
 
-    return Inputs(
-        list(chain.from_iterable(part.payloads for part in parts)),
-        list(chain.from_iterable(part.sources for part in parts)),
-        list(chain.from_iterable(part.received_at for part in parts)),
-        arrival,
-    )
+    return arrival
