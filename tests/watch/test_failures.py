@@ -111,6 +111,22 @@ def test_any_tree_of_failures_has_one_incident_for_each_leaf(warehouse, data):
     assert found == {leaf: {leaf, *ancestors(leaf, arrived)} for leaf in arrived - set(parents.values())}
 
 
+def test_a_late_middle_run_ties_every_incident_below_it_to_the_top(warehouse):
+    """One job's incident already holds the top, through another of its runs."""
+    incidents = Incidents(warehouse, MONDAY)
+    for name, job, above in [
+        ("top", "top", ()),
+        ("a1", "a", ("top",)),
+        ("a2", "a", ("middle",)),
+        ("b", "b", ("middle",)),
+        ("middle", "middle", ("top",)),
+    ]:
+        attempt = Attempt(Job(None, job), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))
+        incidents.report(finding("failed", attempt, ""))
+    found = {one.job: {each.attempt.run_id for each in one.findings} for one in incidents.open.values()}
+    assert found == {"a": {"a1", "a2", "middle", "top"}, "b": {"b", "middle", "top"}}
+
+
 def test_the_work_for_each_failed_child_does_not_grow_with_its_siblings(warehouse, monkeypatch):
     def failed(name, *above):
         attempt = Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))

@@ -91,11 +91,9 @@ class Incidents:
             self._add(home, new)
         taken = set()  # an ancestor may be in several incidents
         for incident, one in kin:
-            if (
-                incident in homes
-                or incident.resolution
-                or (one.key != incident.key and one.identity in taken)
-            ):
+            # What one home explains, the others may lack.
+            passed = incident in homes if one.key == incident.key else one.identity in taken
+            if passed or incident.resolution:
                 continue
             restated = one.attempt.run_id == attempt.run_id and one.kind == new.kind
             if restated or attempt.is_below(one.attempt):
