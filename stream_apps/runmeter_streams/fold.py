@@ -15,6 +15,8 @@ from runmeter_streams.batch import EVENT_FIELDS, HEADER_FIELDS, Batch
 
 _TIME = pl.Datetime("us", "UTC")
 _EMITTER = ["run_id", "emitter"]
+_EXECUTION = ["sender", "step", "part"]
+_COUNTER = ["sender", "step", "label", "part"]
 # Spreads emitters over 64 bits, so that each one's numbers form a dense range of their own.
 _GOLDEN_RATIO = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 _IDENTITY = col("emitter").reinterpret(signed=False) * _GOLDEN_RATIO + col("seq").reinterpret(signed=False)
@@ -28,20 +30,20 @@ def fold(batch: Batch) -> dict[str, pa.Table]:
     """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
     senders, sender_of = _senders(batch)
     events = batch.events.select(*EVENT_FIELDS, "received_at", sender=sender_of[batch.events["header_no"]])
-    events = events.sort("kind", "sender", "seq")  # the table's order, which spares ClickHouse a sort by text
-    events = events.with_columns(senders["emitter"][events["sender"]])
+    events = events.cast({"step": pl.Enum(events["step"].unique().sort())})
+    # Every table's rows come out in its own order, which spares ClickHouse a sort by text.
+    events = events.sort("kind", "sender", "seq")
+    emitters = senders["emitter"][events["sender"]]
+    details = events.with_columns(emitters, _ORDER, col("status").cast(pl.String)).lazy()
 
-    names = senders.lazy().select("sender", "run_id", "emitter")
     plans = {
-        "step_folds": _steps(events.lazy()).join(names, on="sender"),
-        "meter_folds": _meters(events.lazy()).join(names, on="sender"),
-        "run_folds": _runs(events.lazy()).join(senders.lazy(), on="sender"),
+        "events": events.lazy().cast({"ts": _TIME, "received_at": _TIME}),
+        "step_folds": _steps(details),
+        "meter_folds": _meters(details),
+        "run_folds": _runs(details).join(senders.lazy().drop(_EMITTER), on="sender").sort("sender"),
     }
-    folds = pl.collect_all([plan.drop("sender") for plan in plans.values()], engine="in-memory")
-    stored = events.drop("sender").cast({"ts": _TIME, "received_at": _TIME})
-    run_ids = senders["run_id"].to_arrow().dictionary_encode().take(events["sender"].to_arrow())
-    tables = {table: _to_arrow(frame) for table, frame in zip(plans, folds, strict=True)}
-    return {"events": _to_arrow(stored).append_column("run_id", run_ids), **tables}
+    frames = pl.collect_all(plans.values(), engine="in-memory")
+    return {table: _to_arrow(frame, senders) for table, frame in zip(plans, frames, strict=True)}
 
 
 def _senders(batch: Batch) -> tuple[pl.DataFrame, pl.Series]:
@@ -54,9 +56,12 @@ def _senders(batch: Batch) -> tuple[pl.DataFrame, pl.Series]:
     return senders.drop("header_no"), sender_of
 
 
-def _to_arrow(frame: pl.DataFrame) -> pa.Table:
-    """Without the columns that hold nothing."""
-    return frame.drop(column.name for column in frame if column.null_count() == frame.height > 0).to_arrow()
+def _to_arrow(frame: pl.DataFrame, senders: pl.DataFrame) -> pa.Table:
+    """With each sender's run and emitter, and without the columns that hold nothing."""
+    empty = [column.name for column in frame if column.null_count() == frame.height > 0]
+    run_ids = senders["run_id"].to_arrow().dictionary_encode().take(frame["sender"].to_arrow())
+    frame = frame.with_columns(senders["emitter"][frame["sender"]]).drop("sender", *empty)
+    return frame.to_arrow().append_column("run_id", run_ids)
 
 
 def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
@@ -84,52 +89,49 @@ def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
     for facts in (starts_seen, codes):
         counted = counted.join(facts, on="sender", how="left")
     errors = events.filter(is_error).with_columns(col("message").str.head(1000))
-    counted = _with_extreme(counted, errors, ["sender"], "first_error", _FIRST_ERROR, "first")
-    return _with_ending(counted, _of_kind(events, "run_end"), ["sender"])
+    counted = _with_extreme(counted, errors, "first_error", _FIRST_ERROR, "first")
+    return _with_extreme(counted, _of_kind(events, "run_end"), "ending", _ENDING, "last")
 
 
 def _steps(events: pl.LazyFrame) -> pl.LazyFrame:
-    key = ["sender", "step", "part"]
-    executions = _of_kind(events, "step_start", "step_end").group_by(key)
-    started_at = pl.when(col("kind") == "step_start").then("ts").min().cast(_TIME)
-    seen = executions.agg(col("alias").max(), started_at=started_at)
-    return _with_ending(seen, _of_kind(events, "step_end"), key)
-
-
-def _meters(events: pl.LazyFrame) -> pl.LazyFrame:
-    latest = ["order", "ts", "count"]
-    return (
-        _of_kind(events, "meter")
-        .with_columns(_ORDER)
-        .sort(latest)
-        .group_by("sender", "step", "label", "part")
-        .agg(col(latest).last(), col("reference", "reference_count", "bands").max())
-        .with_columns(latest=pl.struct(latest))
-        .drop(latest)
+    is_end = col("kind") == "step_end"
+    executions = _of_kind(events, "step_start", "step_end").select(
+        *_EXECUTION,
+        "alias",
+        *(pl.when(is_end).then(field).fill_null(blank) for field, blank in _ENDING.items()),
+        started_at=pl.when(~is_end).then("ts").cast(_TIME),
+    )
+    return _latest(
+        executions, _EXECUTION, "ending", list(_ENDING), col("alias").max(), col("started_at").min()
     )
 
 
-def _with_ending(rows: pl.LazyFrame, ends: pl.LazyFrame, key: list[str]) -> pl.LazyFrame:
-    return _with_extreme(rows, ends, key, "ending", _ENDING, "last")
+def _meters(events: pl.LazyFrame) -> pl.LazyFrame:
+    facts = col("reference", "reference_count", "bands").max()
+    return _latest(_of_kind(events, "meter"), _COUNTER, "latest", ["order", "ts", "count"], facts)
+
+
+def _latest(
+    events: pl.LazyFrame, key: list[str], name: str, fields: list[str], *facts: pl.Expr
+) -> pl.LazyFrame:
+    """A row for each key, in order, with the greatest tuple of these fields."""
+    groups = events.sort(*key, *fields).group_by(key, maintain_order=True)
+    return groups.agg(col(fields).last(), *facts).with_columns(pl.struct(fields).alias(name)).drop(fields)
 
 
 def _with_extreme(
     rows: pl.LazyFrame,
     events: pl.LazyFrame,
-    key: list[str],
     name: str,
     blanks: Mapping[str, Any],
     keep: Literal["first", "last"],
 ) -> pl.LazyFrame:
-    """Add a tuple of the fields in `blanks`, from the event of each key that sorts first or last by them."""
+    """Add a tuple of the fields in `blanks`, from each sender's event that sorts first or last by them."""
     filled = [col(field).fill_null(blank) for field, blank in blanks.items()]
-    chosen = (
-        events.with_columns(_ORDER, col("status").cast(pl.String))
-        .select(*key, *filled)
-        .sort(*blanks)
-        .unique(key, keep=keep)
+    chosen = events.select("sender", *filled).sort(*blanks).unique("sender", keep=keep)
+    return (
+        rows.join(chosen, on="sender", how="left").with_columns(pl.struct(filled).alias(name)).drop(*blanks)
     )
-    return rows.join(chosen, on=key, how="left").with_columns(pl.struct(filled).alias(name)).drop(*blanks)
 
 
 def _of_kind(events: pl.LazyFrame, *kinds: str) -> pl.LazyFrame:
