@@ -281,6 +281,21 @@ def test_a_console_log_that_grows_from_the_middle_of_a_line_keeps_each_line_once
     ]
 
 
+def test_a_line_may_lack_its_subject_or_mark_its_error_as_kettle_does(store):
+    text = hop_text(
+        (1, "ERROR: its channel was evicted"),
+        (2, "load.0 - ERROR (version 9.4, build 1 by ci) : no table"),
+        (3, "orders - Pipeline detected one or more transforms with errors."),
+    )
+    store.load(json_lines(pipeline_row(pipelineLogging=text, parentLogChannelId="a servlet")))
+    assert store.rows("SELECT step, level, left(message, 11) FROM logs ORDER BY ts") == [
+        (None, "error", "its channel"),
+        ("load", "error", "no table"),
+        (None, "info", "Pipeline de"),
+    ]
+    assert store.rows("SELECT parent_id, root_id = run_id FROM runs") == [(None, True)]
+
+
 def test_finish_lines_that_come_late_and_reversed(store):
     store.load(
         hop_text(

@@ -97,6 +97,16 @@ def test_the_root_is_found_through_parents_named_on_any_event(store):
     ]
 
 
+def test_the_schedules_slot_and_an_ancestors_facets_say_nothing_of_this_run(store):
+    forwarded = {"runId": "b", "facets": {"errorMessage": {"message": "the parent's"}}}
+    facets = {
+        "nominalTime": {"nominalStartTime": "2026-03-13T00:00:00Z", "nominalEndTime": None},
+        "parent": {"run": forwarded, "root": {"run": {"runId": "a"}}},
+    }
+    store.load(json_lines(lineage("START", facets=facets), lineage("COMPLETE", 2)))
+    assert store.rows("SELECT parent_id, root_id, duration_ms, errors FROM runs") == [("b", "a", 2000, 0)]
+
+
 def test_job_and_dataset_events_make_no_run_and_bad_events_are_named(store):
     when = {"eventTime": "2026-03-14T02:00:00Z"}
     text = json_lines(

@@ -65,6 +65,22 @@ def test_an_expression_that_may_be_half_written_starts_no_step():
     assert facts(entry("apply", 1, "participant", "0.0.0", ref="cle")) == (set(), ["input, line 1"])
 
 
+def test_looser_spellings_of_an_expression_id():
+    assert facts(BLOCKED.replace("(fei", "( fei").replace(")\n", "))\n")) == facts(BLOCKED)
+
+
+def test_a_nested_sub_process_stays_in_its_run_and_a_participants_name_can_stand_for_it(store):
+    nested = {"wfid": "20260314-kibo.1.0", "ref": "clerk"}
+    store.load(
+        entry("tlaunch_child", 0, "sequence", "0.0", WORKITEM)
+        + entry("apply", 1, "clerk", "0.1", WORKITEM, **nested)
+        + entry("reply_to_parent", 3, "clerk", "0.1", WORKITEM, **nested)
+    )
+    assert store.rows("SELECT source_id, step, s.duration_ms FROM steps AS s JOIN runs USING run_id") == [
+        ("20260314-kibo", "subprocess 1.0/clerk", 2000)
+    ]
+
+
 def test_what_does_not_end_a_run(store):
     store.load(
         entry("apply", 0, "sequence", "0.0")

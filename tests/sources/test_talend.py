@@ -33,6 +33,12 @@ def test_a_grandchild_links_up_from_its_log_rows_whose_pids_are_swapped(store):
     ) == [("child", "root", "root"), ("grandchild", "child", "root"), ("root", None, "root")]
 
 
+def test_a_child_whose_father_has_no_catchers_is_still_a_run(store):
+    store.load(lines(stat("begin", pid="B", father="A"), stat("end", "success", 5, pid="B", father="A")))
+    assert store.rows("SELECT status, parent_id FROM runs") == [("success", None)]
+    assert store.rows("SELECT DISTINCT pid, father_pid, root_pid FROM amcstats") == [("B", "A", "A")]
+
+
 def test_two_jobs_that_drew_one_pid_stay_two_runs_and_pids_keep_their_case(store):
     pids = ("aB3xY9", "ab3xy9", "20260314020000_Qw3rT")
     store.load(lines(stat("begin", job="other"), *(stat("begin", pid=pid) for pid in pids)))
