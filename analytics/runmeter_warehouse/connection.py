@@ -29,6 +29,7 @@ SESSION_SETTINGS = {
     "deduplicate_insert": "disable",  # replicas would drop a rebuild's rows as repeats of those it deleted
     "optimize_on_insert": 0,  # batches are already folded
     "join_use_nulls": 0,
+    "implicit_select": 0,  # or `delete from runs` would be read as a SELECT of a column
     "enable_materialized_cte": 1,
     "session_timezone": "UTC",
     "max_query_size": 4 * 2**20,

@@ -47,6 +47,8 @@ EMBEDDED_CATALOGUE = {"system.tables", "system.columns", "system.parts"}
 HARMLESS_TABLES = {"system.one", "system.numbers", "system.functions"}
 _READS_ELSEWHERE = ("dict", "joinget", "catboost", "hascolumnintable", "ai", "getserversetting", "getmacro")
 _NODE = re.compile(r"^ *(\w+)(?: (.*?))?(?: \((?:alias|children) .*)?$", re.MULTILINE)
+# What an error says of the driver, and of the statement that only parses the user's.
+_WRAPPING = re.compile(r"^.*?DB::Exception: |:? In scope SELECT formatQuerySingleLine\(.*", re.DOTALL)
 _turns = threading.Semaphore(QUERIES_AT_ONCE)
 
 
@@ -86,7 +88,7 @@ def _answer(warehouse: Warehouse, sql: str, limit: int | None) -> Answer:
                 raise QueryError(f"the answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MiB")
             return msgspec.json.decode(text, type=Answer)
     except WarehouseError as error:
-        raise QueryError(re.sub(r"^.*?DB::Exception: ", "", str(error), flags=re.DOTALL)) from error
+        raise QueryError(_WRAPPING.sub("", str(error))) from error
 
 
 def _restricted_client(warehouse: Warehouse) -> Client:

@@ -69,6 +69,7 @@ def test_a_pass_must_be_unaltered_unexpired_and_for_its_purpose(site, monkeypatc
         ("/runs/nothing-like-it", 404, "no run has an id"),
         ("/jobs/nothing-like-it", 404, "no run of a job named"),
         ("/sql?q=SELECT+((", 400, "Syntax error"),
+        ("/sql?q=delete+from+runs", 400, "Syntax error"),
         ("/sql?q=SELECT+nope+FROM+runs", 400, "nope"),
         ("/api/v1/queries/nope", 404, "no query named"),
         ("/api/v1/queries/run_logs", 400, "needs the parameter run_id"),
@@ -122,6 +123,11 @@ def test_the_console_and_the_command_reach_no_files_and_change_nothing(site, tmp
             assert status == 400 and "private words" not in page, query
     assert "not allowed" in site.cli("sql", f"SELECT file('{secret}')", check=False).stderr
     assert not written.exists()
+
+
+def test_a_syntax_error_speaks_only_of_the_query(site):
+    error = site.cli("sql", "SELECT ((", check=False).stderr
+    assert "Unmatched parentheses" in error and "formatQuery" not in error
 
 
 def test_an_export_is_whole_and_safe_in_a_spreadsheet(site, unique):
