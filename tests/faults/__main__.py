@@ -59,6 +59,7 @@ def torment(rig, plan, events, chance, pool):
 
 def audit(rig):
     rig.settle()
+    say("all is stored; comparing it with the tallies")
     found = Audit()
     for site in rig.sites:
         with site.opened() as warehouse:
@@ -76,7 +77,9 @@ def name_of(fault):
 
 @click.command(help=__doc__)
 @click.option("--seed", default=1, show_default=True)
-@click.option("--faults", "count", type=click.IntRange(2), default=200, show_default=True)
+@click.option(
+    "--faults", "count", type=click.IntRange(2), default=200, show_default=True, help="With the replay."
+)
 @click.option("--events", type=click.IntRange(1000), default=10_000_000, show_default=True, help="At least.")
 @click.option("--no-broker", is_flag=True, help="Gateways write straight to their stores.")
 @click.option(
@@ -95,6 +98,7 @@ def main(seed, count, events, no_broker, without):
         rig = Rig(folder, not no_broker, min(events // 20, 50_000), stack)
         torment(rig, plan, events, chance, stack.enter_context(ThreadPoolExecutor(AT_ONCE)))
         totals = audit(rig)
+        say("delivering everything again")
         faults.replay(rig)
         assert audit(rig) == totals
         effects = {

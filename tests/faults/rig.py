@@ -2,6 +2,7 @@
 
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
@@ -169,8 +170,8 @@ class Rig:
 
     def settle(self):
         """Wait until all that was acknowledged is said to be stored."""
-        for host in self.hosts:
-            host.flush()
+        with ThreadPoolExecutor(len(self.hosts)) as pool:  # each `flush` has only one request in flight
+            list(pool.map(Host.flush, self.hosts))
         if self.broker:
             eventually(lambda: sum(self.ask_kafka(self.admin.lag).values()), 0, timeout=3 * PATIENCE_S)
         self.wait_until_ready()

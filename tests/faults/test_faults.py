@@ -6,13 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.faults import ANYWHERE, WITH_A_BROKER
+from tests.faults.__main__ import name_of
+from tests.faults.faults import ANYWHERE, WITH_A_BROKER, replay
 
-OPTIONS = ["--events", "100000"]
-MODES = {
-    "kafka": ["--faults", str(len(ANYWHERE) + len(WITH_A_BROKER))],
-    "no broker": ["--faults", str(len(ANYWHERE)), "--no-broker"],
-}
+FAULTS = {"kafka": [*ANYWHERE, *WITH_A_BROKER, replay], "no broker": [*ANYWHERE, replay]}
+MODES = {"kafka": [], "no broker": ["--no-broker"]}
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +18,14 @@ def trials():
     """Side by side, since much of each is waiting."""
     started = {
         mode: subprocess.Popen(
-            [sys.executable, "-m", "tests.faults", *OPTIONS, *options],
+            [
+                sys.executable,
+                "-m",
+                "tests.faults",
+                "--events=100000",
+                f"--faults={len(FAULTS[mode])}",
+                *options,
+            ],
             cwd=Path(__file__).parents[2],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -40,3 +45,4 @@ def test_nothing_is_lost_or_counted_twice(trials, mode):
     output = trials[mode].stdout.read()
     assert trials[mode].wait() == 0, output
     assert output.count("audit: 0 differences") == 2
+    assert [fault for fault in FAULTS[mode] if f" 1  {name_of(fault)}\n" not in output] == []
