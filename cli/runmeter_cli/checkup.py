@@ -53,10 +53,8 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
         elif name.endswith("_TOKEN") and name in KNOWN and len(value) < _SHORTEST_TOKEN:
             yield Finding("settings", "warning", f"{PREFIX}{name} is short enough to guess")
     try:
-        url, _ = (
-            urlsplit(settings.url),
-            (settings.format, settings.token("send"), SchemaRegistry.of(settings)),
-        )
+        url = urlsplit(settings.url)
+        _ = settings.format, settings.token("send"), SchemaRegistry.of(settings)  # each checks its own
     except SettingError as error:
         yield Finding("settings", "problem", str(error))
         return

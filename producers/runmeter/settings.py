@@ -88,7 +88,7 @@ class Settings:
         if not (servers := self.get("KAFKA")):
             return None
         passed = {
-            name.removeprefix("KAFKA_").lower().replace("_", "."): value
+            name.removeprefix("KAFKA_").lower().replace("_", ".").replace("log.level", "log_level"): value
             for name, value in self.values.items()
             if name.startswith("KAFKA_")
         }

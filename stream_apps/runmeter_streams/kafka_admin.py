@@ -185,7 +185,7 @@ class KafkaAdmin:
         return {(one.topic, one.partition): one.offset for one in answers if one.offset >= 0}
 
     def _has_members(self, group: str, left: Left) -> bool:
-        """From the list of all groups, which needs no coordinator."""
+        self._committed(group, left)  # until its coordinator has loaded it, a group is in no broker's list
         listing = _answer(self.client.list_consumer_groups(request_timeout=left()), left)
         states = [one.state.name for one in listing.valid if one.group_id == group]
         if not states and listing.errors:  # the broker that holds this group may be one that failed

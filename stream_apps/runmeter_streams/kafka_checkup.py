@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from runmeter.settings import SettingError, Settings
 from runmeter_schemas import topics
@@ -27,7 +27,10 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
     try:
         config = {name: entry.value for name, entry in kafka.topic_config(topics.EVENTS).items()}
     except KafkaException as error:
-        yield Finding("topics", "warning", f"could not read the settings of {topics.EVENTS}: {error}")
+        if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:  # as on a job host
+            yield Finding("topics", "ok", f"{topics.EVENTS} exists; this user may not read its settings")
+        else:
+            yield Finding("topics", "warning", f"could not read the settings of {topics.EVENTS}: {error}")
         return
     partitions = cluster.topics[topics.EVENTS].partitions.values()
     replicas = min((len(partition.replicas) for partition in partitions), default=0)

@@ -59,7 +59,6 @@ def test_a_merge_that_is_cut_short_loses_nothing(launch):
 
 
 def test_an_insert_that_is_cut_short_is_not_acknowledged(warehouse):
-
     if not warehouse.embedded:
         pytest.skip("a server reports its own failed writes")
     insert = "INSERT INTO refusals (id, payload) SELECT number, randomString(100) FROM numbers({})"

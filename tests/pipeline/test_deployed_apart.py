@@ -73,10 +73,30 @@ def test_nothing_is_committed_until_every_table_is_written(launch, kafka, clickh
     server.expect(totals(unique), [(3, 63, 63, 30, 30)])
 
 
-def test_topics_are_created_with_a_stated_retention(kafka_server, kafka):
-    from confluent_kafka.admin import AdminClient, ConfigResource
+def test_a_worker_rejoins_after_an_outage_longer_than_kafka_waits(launch, kafka, clickhouse_front, unique):
+    brief = {"KAFKA_SESSION_TIMEOUT_MS": 6000, "KAFKA_MAX_POLL_INTERVAL_MS": 6000}
+    store = f"{clickhouse_front.url}/{unique}"
+    server = launch("up", KAFKA=kafka, CLICKHOUSE=store, KAFKA_GROUP_ID=unique, **brief)
+    admin = KafkaAdmin(Settings({"KAFKA": kafka}), timeout=90)
+    eventually(lambda: admin.has_members(unique))
+    sent = []
 
-    admin = AdminClient({"bootstrap.servers": kafka})
-    assert {"runmeter.events", "runmeter.runs"} <= admin.list_topics(timeout=30).topics.keys()
-    [answer] = admin.describe_configs([ConfigResource("topic", "runmeter.events")]).values()
-    assert answer.result()["retention.ms"].value == str(14 * 86_400_000)
+    def has_left():
+        sent.append(f"{unique}-{len(sent)}")
+        server.send(*counting_run(sent[-1], unique, 10))
+        return not admin.has_members(unique)
+
+    clickhouse_front.fault(refuse="INSERT INTO .*events")
+    try:
+        eventually(has_left)
+    finally:
+        clickhouse_front.fault()
+    runs = len(sent)
+    server.expect(totals(unique), [(runs, runs * 21, runs * 21, runs * 10, runs * 10)])
+    eventually(lambda: sum(admin.lag(unique).values()), 0)
+
+
+def test_topics_are_created_with_a_stated_retention(kafka_server, kafka):
+    admin = KafkaAdmin(Settings({"KAFKA": kafka, "KAFKA_LOG_LEVEL": "3"}), timeout=90)
+    for name in ("runmeter.events", "runmeter.runs"):
+        assert admin.topic_config(name)["retention.ms"].value == str(14 * 86_400_000)
