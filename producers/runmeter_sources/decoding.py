@@ -25,8 +25,8 @@ def _encoding_of(sample: bytes) -> str:
 def _text_of(line: bytes) -> str:
     if line.isascii() or not (first := _BEYOND_ASCII.search(line)):
         return line.decode()
-    # Without their ids and numbers, most lines have been seen before.
-    sample = line[max(0, first.start() - 30) : first.start() + 500].translate(None, b"0123456789")
+    # Without their ids and numbers, most lines have been seen before. With NULs, one would pass for UTF-16.
+    sample = line[max(0, first.start() - 30) : first.start() + 500].translate(None, b"\x000123456789")
     return line.decode(_encoding_of(sample), "replace")
 
 

@@ -132,6 +132,13 @@ def test_each_line_has_its_own_encoding_however_the_file_grows_or_is_read(store,
     assert store.rows("SELECT message FROM logs ORDER BY position") == [(one,) for one in written.values()]
 
 
+def test_nul_characters_do_not_make_a_line_utf_16(store):
+    message = "é" + "\0a" * 200
+    store.load(lines(log("first"), log(message), log("last")).encode())
+    assert len(store.rows("SELECT 1 FROM logs")) == 3
+    assert store.rows("SELECT countMatches(message, 'a') FROM logs WHERE message LIKE 'é%'") == [(200,)]
+
+
 @pytest.mark.parametrize(("encoding", "given"), [("utf-16", None), ("utf-16-be", None), ("cp1251", "cp1251")])
 def test_a_whole_file_in_another_encoding(store, encoding, given):
     store.load(lines(log("Ошибка")).encode(encoding), encoding=given)
