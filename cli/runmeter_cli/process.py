@@ -107,6 +107,8 @@ def run(
     # A batch is many short-lived objects and no cycles. Frequent collection would double its cost.
     gc.freeze()
     gc.set_threshold(200_000)
+    # The writer needs the interpreter briefly but often, and would wait 5 ms each time for the decoder.
+    sys.setswitchinterval(0.0005)
     asyncio.run(_run(warehouse, work, gateway, web, on_ready))
 
 

@@ -32,13 +32,13 @@ Offsets = dict[Partition, int]
 T = TypeVar("T")
 OUTAGES = (WarehouseError, ServerError)
 
-BATCH_BYTES = 24 * 2**20  # as decoded. Memory is bounded by this, however long the backlog
+BATCH_BYTES = 20 * 2**20  # as decoded. Memory is bounded by this, however long the backlog
 HANDFUL_BYTES, HANDFUL_MESSAGES = 2**20, 2000  # what is taken from Kafka's client and decoded at a time
 PACE_S = 0.25  # between batches that are not full: each write makes parts that ClickHouse must merge
 DEFAULTS = {
     "session.timeout.ms": 10_000,  # how long a killed worker's partitions wait
     "topic.metadata.refresh.interval.ms": 30_000,
-    "queued.max.messages.kbytes": 16 * 1024,
+    "queued.max.messages.kbytes": 4096,
     "queued.min.messages": 50_000,
     "fetch.max.bytes": 2**20,  # compressed, so it may be many times this in memory
     "fetch.queue.backoff.ms": 10,
