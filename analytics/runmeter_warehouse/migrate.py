@@ -22,7 +22,9 @@ SYNCED = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     # Replaced parts stay long enough for the write guard to fall back on, and then erased data goes promptly.
     "old_parts_lifetime = 15, cleanup_delay_period = 5, max_cleanup_delay_period = 10, "
-    "cleanup_delay_period_random_add = 1, max_suspicious_broken_parts_bytes = 1099511627776"
+    "cleanup_delay_period_random_add = 1, max_suspicious_broken_parts_bytes = 1099511627776, "
+    # Under load, merge ten parts at a time and not five, so that a row is rewritten fewer times.
+    "merge_selector_base = 10"
 )
 
 

@@ -15,7 +15,7 @@ from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import Message, Refusal, RunHeader
 from runmeter_sources.importing.session import Options, Session
 
-BATCH_BYTES = 8 * 2**20
+BATCH_BYTES = 12 * 2**20
 BATCHES_IN_FLIGHT = 2
 SEND_TIMEOUT_S = 120
 ERASE_TIMEOUT_S = 900
