@@ -1,7 +1,7 @@
 """Hand messages to Kafka or the server, and return only once they are durably accepted."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ from runmeter_schemas.codec import FRAMES_TYPE, join_frames
 from runmeter_schemas.events import Refusal
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_schemas.masking import mask, mask_bytes
+
+Client = TypeVar("Client")
 
 
 class DeliveryError(Exception):
@@ -36,6 +38,15 @@ class Sender(Protocol):
 
 def connect(settings: Settings, timeout: float = 30) -> Sender:
     return KafkaSender(settings, timeout) if settings.kafka else HttpSender(settings, timeout)
+
+
+def kafka_client(kind: Callable[[dict[str, Any]], Client], config: dict[str, Any]) -> Client:
+    from confluent_kafka import KafkaException
+
+    try:
+        return kind(config)
+    except KafkaException as error:
+        raise SettingError(f"RUNMETER_KAFKA_*: {error.args[0].str()}") from error
 
 
 def fit_to_keep(refusal: Refusal) -> Refusal:
@@ -77,7 +88,7 @@ class KafkaSender:
         self._open()
 
     def _open(self) -> None:
-        from confluent_kafka import KafkaException, Producer
+        from confluent_kafka import Producer
 
         self.broken = False
         defaults = {"compression.type": "zstd", "linger.ms": 2, "log_level": 0}
@@ -88,10 +99,7 @@ class KafkaSender:
             "message.timeout.ms": int(self.timeout * 1000),
             "error_cb": self._note_trouble,
         }
-        try:
-            self.producer = Producer({**defaults, **(self.settings.kafka or {}), **guarantees})
-        except KafkaException as error:
-            raise SettingError(f"RUNMETER_KAFKA_*: {error.args[0].str()}") from error
+        self.producer = kafka_client(Producer, {**defaults, **(self.settings.kafka or {}), **guarantees})
 
     def send(self, parcels: Sequence[Parcel]) -> list[str]:
         oversized = [

@@ -21,7 +21,8 @@ from confluent_kafka.admin import (
 )
 from confluent_kafka.cimpl import NewTopic
 
-from runmeter.settings import SettingError, Settings
+from runmeter.settings import Settings
+from runmeter.transport import kafka_client
 from runmeter_schemas import topics
 from runmeter_sources.raw import TRANSLATORS
 
@@ -76,10 +77,7 @@ class KafkaAdmin:
         self.troubles: dict[int, KafkaError] = {}
         troubles = self.troubles  # a callback that held `self` would keep the client alive for ever
         note: dict[str, Any] = {"error_cb": lambda error: troubles.update({error.code(): error})}
-        try:
-            self.client = AdminClient({**self.config, **note})
-        except KafkaException as error:
-            raise SettingError(f"RUNMETER_KAFKA_*: {error.args[0].str()}") from error
+        self.client = kafka_client(AdminClient, {**self.config, **note})
 
     def cluster(self) -> ClusterMetadata:
         return self._patiently(self._cluster)
