@@ -15,7 +15,7 @@ folded, decoder = [], Decoder()
 for left in reversed(range(trial.messages)):
     decoder.add(Inputs([consumer.poll().value()], [NATIVE], [NOW], lambda _: Arrival("", "", NOW)))
     if not left or (left % 50 == 0 and decoder.size >= BATCH_BYTES):
-        folded.append(fold(decoder.finish()))
+        folded.append(fold(decoder.batch))
         decoder = Decoder()
 consumer.close()
 

@@ -17,9 +17,9 @@ def timed_fetch(self, *arguments):
     return messages
 
 
-def counted_write(self, batch, reached):
-    write(self, batch, reached)
-    trial.stored(len(batch.inputs) if batch else 0)
+def counted_write(self, decoder, reached):
+    write(self, decoder, reached)
+    trial.stored(decoder.count)
     return reached
 
 

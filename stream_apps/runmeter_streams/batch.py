@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 import polars as pl
+import pyarrow as pa
 from polars import col
 
 from runmeter_schemas.codec import encode
@@ -26,6 +27,12 @@ class Batch:
     events: pl.DataFrame  # `header_no` (a row of `headers`), `input`, `received_at` and the event's fields
     refusals: list[tuple[int, Refusal]]  # each with the index of its input
     rewritten: set[int]  # inputs that were not messages as they stood
+    folded: dict[str, pa.Table] | None = None  # kept by `fold` until the events change
+
+    def drop(self, unwanted: pl.Series) -> None:
+        """Take out the events for which this is true."""
+        if unwanted.any():
+            self.events, self.folded = self.events.filter(~unwanted), None
 
     def of_header(self, value: str | pl.Expr) -> pl.Series:
         """A value of each event's header."""
@@ -39,7 +46,7 @@ class Batch:
             for index, header_no, message in self.messages(self.events.filter(refused)):
                 origin = self.inputs.arrival(index).origin
                 self.refusals.append((index, Refusal(origin, reasons[header_no], encode(message))))
-            self.events = self.events.filter(~refused)
+            self.drop(refused)
 
     def refuse_events(self, refused: pl.Series, reason: pl.Expr) -> None:
         """Refuse these events, each alone."""
@@ -51,7 +58,7 @@ class Batch:
                     f", seq {event.seq}" if event.order is None else ""
                 )
                 self.refusals.append((index, Refusal(origin, why, encode(self._message(header_no, [event])))))
-            self.events = self.events.filter(~refused)
+            self.drop(refused)
 
     def messages(self, events: pl.DataFrame) -> Iterator[tuple[int, int, Message]]:
         """These rows of `events` as messages again, each after its input and its header's number."""

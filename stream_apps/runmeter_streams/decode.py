@@ -1,6 +1,7 @@
 """Payloads to checked columns. Whatever is wrong becomes a refusal, and the rest carries on."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import polars as pl
 
@@ -21,7 +22,7 @@ _INPUT_BYTES, _REFUSAL_BYTES = 70, 1000  # roughly what is kept of each, besides
 def decode(inputs: Inputs) -> Batch:
     decoder = Decoder()
     decoder.add(inputs)
-    return replace(decoder.finish(), inputs=inputs)
+    return replace(decoder.batch, inputs=inputs)
 
 
 class Decoder:
@@ -47,7 +48,9 @@ class Decoder:
         self.taken.append(replace(inputs, payloads=[], sources=[]))
         self.count += len(inputs)
         json, others = [], []
-        for number, (payload, source) in enumerate(zip(inputs.payloads, inputs.sources, strict=True), first):
+        for number, payload, source in zip(
+            range(first, self.count), inputs.payloads, inputs.sources, strict=True
+        ):
             if source != NATIVE or len(payload) > MAX_MESSAGE_BYTES:
                 others.append(number)
             elif payload.startswith(prefix):
@@ -64,12 +67,15 @@ class Decoder:
         if self.unread_bytes >= _AVRO_BYTES_AT_ONCE:
             self._read_avro()
 
-    def finish(self) -> Batch:
+    @cached_property
+    def batch(self) -> Batch:
+        """Add nothing after asking for this."""
         if self.unread_avro:
             self._read_avro()
         inputs = join(self.taken)
         has_json = self.json.headers or not self.avro
         headers, events = stack([self.json.columns(), *self.avro] if has_json else self.avro)
+        del self.json, self.avro  # or the batch would be held twice
         received_at = pl.Series(inputs.received_at, dtype=pl.Int64)[events["input"]]
         events = events.with_columns(*AS_ENUMS, received_at=received_at)
         batch = Batch(inputs, headers.rename({"id": "run_id"}), events, self.refusals, self.rewritten)

@@ -52,16 +52,17 @@ class Tombstones:
             batch.of_header("emitter"),
             number="seq",
             subject=col("kind").cast(pl.String),
-        ).with_row_index()
+        )
+        erased = pl.repeat(False, events.height, eager=True)
         for tombstones, key in (
             (self._of("run"), ["run_id"]),
             (self._of("event"), ["run_id", "emitter", "number"]),
             (self.rows, ["subject"]),
         ):
-            named = events.join(tombstones.select(*key, "through"), on=key)
-            erased = named.filter(col("received_at") <= col("through"))["index"]
-            events = events.filter(~col("index").is_in(erased.implode()))
-        batch.events = batch.events[events["index"].sort()]
+            latest = tombstones.group_by(key).agg(col("through").max())
+            through = events.join(latest, on=key, how="left", maintain_order="left")["through"]
+            erased |= (events["received_at"] <= through).fill_null(False)
+        batch.drop(erased)
 
     def _of(self, subject: str) -> pl.DataFrame:
         rows = self.rows.filter(col("subject") == subject)

@@ -28,6 +28,12 @@ _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
     """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
+    if batch.folded is None:
+        batch.folded = _fold(batch) if batch.events.height else {}
+    return batch.folded
+
+
+def _fold(batch: Batch) -> dict[str, pa.Table]:
     senders, sender_of = _senders(batch)
     events = batch.events.select(*EVENT_FIELDS, "received_at", sender=sender_of[batch.events["header_no"]])
     events = events.cast({"step": pl.Enum(events["step"].unique().sort())})

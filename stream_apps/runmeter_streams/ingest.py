@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache, partial
@@ -15,11 +15,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from runmeter.api import ServerError
 from runmeter.settings import Settings
+from runmeter.transport import kafka_client
 from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
 from runmeter_sources.zones import configured_timezone
-from runmeter_streams.batch import Batch
 from runmeter_streams.decode import Decoder
+from runmeter_streams.fold import fold
 from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import Inputs
 from runmeter_streams.kafka_admin import CONSUMED, Partition
@@ -27,6 +28,9 @@ from runmeter_streams.store import store
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 
 log = logging.getLogger(__name__)
+# Of the client's own warnings, keep the one that says that Kafka deleted messages before they were read.
+_client_log = log.getChild("client")
+_client_log.addFilter(lambda record: record.getMessage().startswith("OFFSET"))
 
 Offsets = dict[Partition, int]
 T = TypeVar("T")
@@ -42,7 +46,6 @@ DEFAULTS = {
     "queued.min.messages": 50_000,
     "fetch.max.bytes": 2**20,  # compressed, so it may be many times this in memory
     "fetch.queue.backoff.ms": 10,
-    "log_level": 0,
 }
 GUARANTEES = {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
 
@@ -57,7 +60,7 @@ class Ingest:
         self.on_revoke: Callable[[], None] = lambda: None
         self.committed: Offsets = {}
         self.next_partial_batch = 0.0
-        self.consumer = Consumer({**DEFAULTS, **(settings.kafka or {}), **GUARANTEES, "group.id": group})
+        self.consumer = kafka_client(Consumer, _config(settings.kafka or {}) | {"group.id": group})
 
     def run(self) -> None:
         """Until `stopping` is set. One batch is consumed and decoded while the one before it is written."""
@@ -66,11 +69,13 @@ class Ingest:
         with closing(self.consumer), suppress(*OUTAGES), ThreadPoolExecutor(1, "writer") as writer:
             writing: Future[Offsets] = writer.submit(dict)
             while not self.stopping.is_set():
-                batch = self._consume()
+                decoder = self._consume()
                 reached = self._positions()
-                if batch or writing.done():
+                if decoder.count and not writing.done():
+                    fold(decoder.batch)  # rather than wait. A writer that is free does this itself
+                if decoder.count or writing.done():
                     self._commit(writing.result())
-                    writing = writer.submit(self._write, batch, reached)
+                    writing = writer.submit(self._write, decoder, reached)
             self._commit(writing.result())
 
     def _revoked(self, *_: object) -> None:
@@ -83,7 +88,7 @@ class Ingest:
         self.owns_first_partition = any((one.topic, one.partition) == (topics.EVENTS, 0) for one in assigned)
         return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
 
-    def _consume(self) -> Batch | None:
+    def _consume(self) -> Decoder:
         decoder, count = Decoder(), 1
         while decoder.size < BATCH_BYTES:
             # With no timeout this takes only what is already fetched, which is bounded in bytes.
@@ -92,13 +97,13 @@ class Ingest:
                 fitting = HANDFUL_BYTES * len(inputs) // (1 + sum(map(len, inputs.payloads)))
                 count = min(1 + fitting, 8 * count, HANDFUL_MESSAGES)
             elif not decoder.count:
-                return None
+                break
             elif time.monotonic() < self.next_partial_batch:
                 time.sleep(0.01)
             else:
                 self.next_partial_batch = time.monotonic() + PACE_S
                 break
-        return decoder.finish()
+        return decoder
 
     def _fetch(self, count: int, timeout: float) -> Inputs:
         fetched: list[Any] = self.consumer.consume(count, timeout)
@@ -119,9 +124,9 @@ class Ingest:
         payloads = [message.value() or b"" for message in messages]
         return Inputs(payloads, list(map(_source, names)), received_at, arrival)
 
-    def _write(self, batch: Batch | None, reached: Offsets) -> Offsets:
-        if batch:
-            self._persevere("write to ClickHouse", partial(store, batch, self.warehouse))
+    def _write(self, decoder: Decoder, reached: Offsets) -> Offsets:
+        if decoder.count:
+            self._persevere("write to ClickHouse", partial(store, decoder.batch, self.warehouse))
         return reached
 
     def _persevere(self, aim: str, action: Callable[[], T]) -> T:
@@ -147,6 +152,18 @@ class Ingest:
             self.committed = stored
         except KafkaException as error:  # whoever consumes these again changes nothing
             log.warning("could not commit offsets: %s", error)
+
+
+def _config(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With defaults that give way where librdkafka would find them at odds with what is given."""
+    defaults: dict[str, Any] = {**DEFAULTS}
+    if not given.keys() & {"log_level", "debug"}:
+        defaults |= {"log_level": 4, "logger": _client_log}
+    if "message.max.bytes" in given:
+        defaults["fetch.max.bytes"] = given["message.max.bytes"]
+    if given.get("group.protocol") == "consumer":
+        del defaults["session.timeout.ms"]
+    return {**defaults, **given, **GUARANTEES}
 
 
 @cache

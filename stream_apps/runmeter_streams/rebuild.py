@@ -17,10 +17,9 @@ _SENDER = ["run_id", "emitter"]
 def rebuild(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
     """Safe while events arrive. If it is interrupted, run it again."""
     for headers, events in unfold(warehouse, run_ids):
-        if events.num_rows:
-            for table, rows in fold(_as_batch(pl.DataFrame(headers), pl.DataFrame(events))).items():
-                if table != "events":
-                    warehouse.insert(table, rows)
+        for table, rows in fold(_as_batch(pl.DataFrame(headers), pl.DataFrame(events))).items():
+            if table != "events":
+                warehouse.insert(table, rows)
 
 
 def _as_batch(headers: pl.DataFrame, events: pl.DataFrame) -> Batch:

@@ -21,9 +21,8 @@ def store(batch: Batch, warehouse: Warehouse) -> None:
         refuse_other_timezones(batch, warehouse)
         if batch.refusals:
             warehouse.insert("refusals", tombstones.spare_refusals(_refusal_rows(batch)).to_arrow())
-        if batch.events.height:
-            for table, rows in fold(batch).items():
-                warehouse.insert(table, rows)
+        for table, rows in fold(batch).items():
+            warehouse.insert(table, rows)
 
 
 def _refusal_rows(batch: Batch) -> pl.DataFrame:

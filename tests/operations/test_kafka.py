@@ -115,6 +115,22 @@ def test_a_sender_recovers_from_the_fatal_error_of_a_broker_that_lost_data(
     assert admin.end_offsets() == {(topics.EVENTS, 0): 2}
 
 
+def test_a_worker_says_when_kafka_deleted_messages_before_they_were_read(
+    broker, admin, settings, launch, unique, empty_topics
+):
+    KafkaSender(settings, 90).publish(topics.EVENTS, [{"value": b"{}", "partition": 0}] * 5)
+    admin.committed_offsets(unique)  # once this answers, the group has a coordinator
+    with closing(Consumer({"bootstrap.servers": broker.address, "group.id": unique})) as consumer:
+        consumer.commit(offsets=[TopicPartition(topics.EVENTS, 0, 1)], asynchronous=False)
+    for deletion in admin.client.delete_records([TopicPartition(topics.EVENTS, 0, 3)]).values():
+        deletion.result()
+
+    unusual = {"KAFKA_GROUP_PROTOCOL": "consumer", "KAFKA_MESSAGE_MAX_BYTES": 2_000_000}
+    server = launch("up", KAFKA=broker.address, KAFKA_GROUP_ID=unique, **unusual)
+    server.expect("SELECT count() FROM dead_letters", [(2,)])
+    server.wait_for_output(f"{topics.EVENTS} [0]: offset reset (at offset 1")
+
+
 def test_a_gateway_does_not_wait_for_a_silent_store(admin, settings, clickhouse_front, empty_topics):
     message = Message(RunHeader("zoned", timezone="Europe/Paris"), a_run("zoned").events)
     with closing(Warehouse(Settings({"CLICKHOUSE": clickhouse_front.url}))) as warehouse:
