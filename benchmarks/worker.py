@@ -137,7 +137,7 @@ def report(case, events, results):
             case.per_message,
             contender,
             f"{statistics.median(rates):,.0f}",
-            f"{min(rates):,.0f} to {max(rates):,.0f}",
+            f"{min(rates):,.0f} to {max(rates):,.0f}" if len(rates) > 1 else "one run",
             f"{statistics.median(one['cpu'] for one in trials) / events * 1e6:.1f}",
             f"{max(one['peak_mb'] for one in trials):,.0f}",
             f"{ours / statistics.median(rates):.2f}x",
@@ -147,8 +147,8 @@ def report(case, events, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=300_000, help="for one event a message")
-    parser.add_argument("--batched-events", type=int, default=1_000_000)
+    parser.add_argument("--events", type=int, default=1_000_000, help="for one event a message")
+    parser.add_argument("--batched-events", type=int, default=2_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--only", nargs="+", metavar="WORKLOAD,FORMAT,PER_MESSAGE", help="such as mixed,json,1"
@@ -170,9 +170,10 @@ def main():
             events = options.events if case.per_message == 1 else options.batched_events
             bench.fill(case, events)
             results = {contender: [] for contender in ("runmeter_worker", *case.peers)}
-            for _ in range(options.repeats):
+            for turn in range(options.repeats):
                 for contender, trials in results.items():
-                    trials.append(bench.run(contender))
+                    if turn == 0 or contender != "faust_agent":  # which takes minutes
+                        trials.append(bench.run(contender))
             report(case, events, results)
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from benchmarks.contenders.trial import Trial
 
-BATCH_MESSAGES = 1000
+BATCH_EVENTS = 100_000  # larger batches are no quicker
 
 trial = Trial()
+batch_messages = BATCH_EVENTS * trial.messages // trial.events
 client = trial.connect()
 for statement in Path(__file__).with_suffix(".sql").read_text().split(";"):
     client.command(statement)
@@ -27,6 +28,6 @@ with ThreadPoolExecutor(1) as writer:
     first = [consumer.poll()]
     trial.start()
     while True:
-        if messages := first + consumer.consume(BATCH_MESSAGES, 0.05):
+        if messages := first + consumer.consume(batch_messages, 0.05):
             writing.result()
             writing, first = writer.submit(write, [message.value() for message in messages]), []

@@ -11,10 +11,13 @@ NOW = 1_800_000_000 * 10**6
 
 trial = Trial()
 consumer = trial.subscribe()
-folded, decoder = [], Decoder()
-for left in reversed(range(trial.messages)):
-    decoder.add(Inputs([consumer.poll().value()], [NATIVE], [NOW], lambda _: Arrival("", "", NOW)))
-    if not left or (left % 50 == 0 and decoder.size >= BATCH_BYTES):
+folded, decoder, left = [], Decoder(), trial.messages
+while left:
+    payloads = [message.value() for message in consumer.consume(min(100, left))]
+    count = len(payloads)
+    decoder.add(Inputs(payloads, [NATIVE] * count, [NOW] * count, lambda _: Arrival("", "", NOW)))
+    left -= count
+    if not left or decoder.size >= BATCH_BYTES:
         folded.append(fold(decoder.batch))
         decoder = Decoder()
 consumer.close()
