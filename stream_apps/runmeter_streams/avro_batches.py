@@ -11,8 +11,12 @@ from runmeter_schemas.codec import AVRO_SCHEMA_PATH, avro_prefix
 # pyruhvro ignores bytes after a record. So a mark is appended to each body and read as one more field:
 # if anything else is read there, the body was too long or too short.
 _END_MARK, _END_VALUE = b"\xb6\xc9\xd3\xa5\x09", 1_247_441_499
+# Zeros are a valid value of every type. So with this, a body that was cut short is mostly read to its end
+# as well, and the last field is 1 only where the body was whole.
+_FILLER = b"\x02" + bytes(250)
 # An empty run id, then a union branch that does not exist, and whose number the error gives.
 _STOPPER, _STOPPER_BRANCH = b"\x00\xb8\xc9\xd3\xa5\x09", "1247441500"
+_WRONG_LENGTH = "its length does not match its content"
 _schema = json.loads(AVRO_SCHEMA_PATH.read_text())
 _schema["fields"].append({"name": "end", "type": "long"})
 _MARKED_SCHEMA = json.dumps(_schema, separators=(",", ":"))
@@ -27,24 +31,36 @@ def read_avro(payloads: Sequence[bytes]) -> tuple[pa.RecordBatch, dict[int, str]
     The decoder fails a whole list without saying where. So look for bad bodies cheaply, then thoroughly.
     """
     start = len(avro_prefix())
-    bodies = [payload[start:] + _END_MARK for payload in payloads]
-    positions = list(range(len(bodies)))
-    problems: dict[int, str] = {}
-    for check in (_parse_only, _decode):
+    positions, problems = list(range(len(payloads))), {}
+    for search in (_plainly_bad, _all_bad):
         try:
-            return _decode(bodies), problems
+            return _decode([payloads[position][start:] + _END_MARK for position in positions]), problems
         except ValueError:
-            for index, problem in reversed(list(_bisect(bodies, check))):
-                problems[positions.pop(index)] = problem
-                del bodies[index]
-    return _decode(bodies), problems
+            found = search([payloads[position][start:] for position in positions])
+            problems |= {positions[index]: problem for index, problem in found.items()}
+            positions = [position for position in positions if position not in problems]
+    return _decode([payloads[position][start:] + _END_MARK for position in positions]), problems
+
+
+def _plainly_bad(bodies: list[bytes]) -> dict[int, str]:
+    filled = [body + _FILLER for body in bodies]
+    problems = dict(_bisect(filled, _parse_only))
+    parsed = [index for index in range(len(filled)) if index not in problems]
+    ends = pyruhvro.deserialize_array([filled[index] for index in parsed], _MARKED_SCHEMA)["end"]
+    return problems | {
+        index: _WRONG_LENGTH for index, end in zip(parsed, ends.to_pylist(), strict=True) if end != 1
+    }
+
+
+def _all_bad(bodies: list[bytes]) -> dict[int, str]:
+    return dict(_bisect([body + _END_MARK for body in bodies], _decode))
 
 
 def _decode(bodies: list[bytes]) -> pa.RecordBatch:
     batch = pyruhvro.deserialize_array(bodies, _MARKED_SCHEMA)
     batch.validate(full=True)  # pyruhvro does not check UTF-8
     if batch["end"].unique().to_pylist() not in ([], [_END_VALUE]):
-        raise ValueError("its length does not match its content")
+        raise ValueError(_WRONG_LENGTH)
     return batch
 
 
