@@ -17,14 +17,16 @@ from runmeter_warehouse.connection import Warehouse, explained
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")
 OLDEST_CLICKHOUSE = "26.3"  # the first with materialized CTEs, which `runs` uses
-SYNCED = (
+TABLE_SETTINGS = (
     # ClickHouse syncs neither new parts nor merged ones by default.
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     # Replaced parts stay long enough for the write guard to fall back on, and then erased data goes promptly.
     "old_parts_lifetime = 15, cleanup_delay_period = 5, max_cleanup_delay_period = 10, "
     "cleanup_delay_period_random_add = 1, max_suspicious_broken_parts_bytes = 1099511627776, "
     # Under load, merge ten parts at a time and not five, so that a row is rewritten fewer times.
-    "merge_selector_base = 10"
+    "merge_selector_base = 10, "
+    # Otherwise each of a part's files has megabytes of buffers, however little it holds.
+    "min_columns_to_activate_adaptive_write_buffer = 1"
 )
 
 
@@ -77,7 +79,7 @@ def store_id(warehouse: Warehouse) -> str:
 
 
 def statements(path: Path, replicated: bool = False) -> list[str]:
-    script = Template(path.read_text(encoding="utf-8")).safe_substitute(synced=SYNCED)
+    script = Template(path.read_text(encoding="utf-8")).safe_substitute(common=TABLE_SETTINGS)
     if replicated:
         script = re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", script)
     return [statement for statement in re.split(r";\s*$", script, flags=re.MULTILINE) if statement.strip()]

@@ -32,7 +32,7 @@ CREATE TABLE IF NOT EXISTS events
 ENGINE = ReplacingMergeTree(received_at)
 ORDER BY (kind, run_id, emitter, seq)
 -- A batch is one file, which is quick to sync. Merged batches have a file a column, which is quick to merge and read.
-SETTINGS min_rows_for_wide_part = 300000, $synced;
+SETTINGS min_rows_for_wide_part = 300000, $common;
 
 CREATE TABLE IF NOT EXISTS run_folds
 (
@@ -84,7 +84,7 @@ CREATE TABLE IF NOT EXISTS run_folds
 )
 ENGINE = AggregatingMergeTree
 ORDER BY run_id
-SETTINGS index_granularity = 1024, $synced;
+SETTINGS index_granularity = 1024, min_rows_for_wide_part = 50000, $common;
 
 CREATE TABLE IF NOT EXISTS step_folds
 (
@@ -98,7 +98,7 @@ CREATE TABLE IF NOT EXISTS step_folds
 )
 ENGINE = AggregatingMergeTree
 ORDER BY (run_id, step, emitter, part)
-SETTINGS index_granularity = 2048, $synced;
+SETTINGS index_granularity = 2048, $common;
 
 CREATE TABLE IF NOT EXISTS meter_folds
 (
@@ -114,7 +114,7 @@ CREATE TABLE IF NOT EXISTS meter_folds
 )
 ENGINE = AggregatingMergeTree
 ORDER BY (run_id, step, label, emitter, part)
-SETTINGS index_granularity = 2048, $synced;
+SETTINGS index_granularity = 2048, $common;
 
 CREATE TABLE IF NOT EXISTS refusals
 (
@@ -127,7 +127,7 @@ CREATE TABLE IF NOT EXISTS refusals
 )
 ENGINE = ReplacingMergeTree
 ORDER BY id
-SETTINGS $synced;
+SETTINGS $common;
 
 -- Everything that reached any partition before `through` is stored.
 CREATE TABLE IF NOT EXISTS progress
@@ -139,4 +139,4 @@ CREATE TABLE IF NOT EXISTS progress
 )
 ENGINE = ReplacingMergeTree(through)
 ORDER BY (topic, partition)
-SETTINGS $synced;
+SETTINGS $common;

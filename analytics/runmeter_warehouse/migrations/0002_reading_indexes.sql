@@ -31,7 +31,7 @@ CREATE TABLE IF NOT EXISTS run_index
 )
 ENGINE = AggregatingMergeTree
 ORDER BY (hour, key, run_id)
-SETTINGS index_granularity = 4096, $synced;
+SETTINGS index_granularity = 4096, min_rows_for_wide_part = 50000, $common;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS run_index_feed TO run_index AS
 SELECT

@@ -14,7 +14,7 @@ CREATE TABLE IF NOT EXISTS gateway_spells
 )
 ENGINE = ReplacingMergeTree(until)
 ORDER BY since
-SETTINGS $synced;
+SETTINGS $common;
 
 CREATE TABLE IF NOT EXISTS watch_state
 (
@@ -30,7 +30,7 @@ CREATE TABLE IF NOT EXISTS watch_state
 )
 ENGINE = ReplacingMergeTree(version)
 ORDER BY only_row
-SETTINGS $synced;
+SETTINGS $common;
 
 -- What has been reported and passed on for each run.
 CREATE TABLE IF NOT EXISTS watched_runs
@@ -43,7 +43,7 @@ CREATE TABLE IF NOT EXISTS watched_runs
 )
 ENGINE = ReplacingMergeTree(version)
 ORDER BY run_id
-SETTINGS index_granularity = 1024, $synced;
+SETTINGS index_granularity = 1024, $common;
 
 CREATE TABLE IF NOT EXISTS watched_jobs
 (
@@ -55,7 +55,7 @@ CREATE TABLE IF NOT EXISTS watched_jobs
 )
 ENGINE = AggregatingMergeTree
 ORDER BY (job, project, context)
-SETTINGS index_granularity = 256, $synced;
+SETTINGS index_granularity = 256, $common;
 
 -- Names by which runs find each other: those that a run declares, and those that it gives for runs above it.
 CREATE TABLE IF NOT EXISTS run_ties
@@ -66,7 +66,7 @@ CREATE TABLE IF NOT EXISTS run_ties
 )
 ENGINE = ReplacingMergeTree
 ORDER BY (declared, name, run_id)
-SETTINGS index_granularity = 1024, $synced;
+SETTINGS index_granularity = 1024, $common;
 
 -- The durations and counts of successful runs. `hour` counts hours since 1970 on the job's own clock.
 CREATE TABLE IF NOT EXISTS job_samples
@@ -80,7 +80,7 @@ CREATE TABLE IF NOT EXISTS job_samples
 ENGINE = ReplacingMergeTree
 PARTITION BY intDiv(hour, 24 * 91)
 ORDER BY (job_id, hour, run_id)
-SETTINGS index_granularity = 512, $synced;
+SETTINGS index_granularity = 512, $common;
 
 CREATE TABLE IF NOT EXISTS incident_records
 (
@@ -104,7 +104,7 @@ CREATE TABLE IF NOT EXISTS incident_records
 )
 ENGINE = ReplacingMergeTree(version)
 ORDER BY id
-SETTINGS index_granularity = 256, $synced;
+SETTINGS index_granularity = 256, $common;
 
 CREATE TABLE IF NOT EXISTS dismissals
 (
@@ -113,7 +113,7 @@ CREATE TABLE IF NOT EXISTS dismissals
 )
 ENGINE = ReplacingMergeTree
 ORDER BY id
-SETTINGS $synced;
+SETTINGS $common;
 
 -- Alerts and notices wait here until their destination has taken them.
 CREATE TABLE IF NOT EXISTS outbox
@@ -125,7 +125,7 @@ CREATE TABLE IF NOT EXISTS outbox
 )
 ENGINE = ReplacingMergeTree
 ORDER BY (destination, position)
-SETTINGS index_granularity = 1024, $synced;
+SETTINGS index_granularity = 1024, $common;
 
 CREATE TABLE IF NOT EXISTS deliveries
 (
@@ -134,4 +134,4 @@ CREATE TABLE IF NOT EXISTS deliveries
 )
 ENGINE = ReplacingMergeTree(position)
 ORDER BY destination
-SETTINGS $synced;
+SETTINGS $common;

@@ -15,7 +15,7 @@ CREATE TABLE IF NOT EXISTS tombstones
 )
 ENGINE = ReplacingMergeTree(through)
 ORDER BY (subject, run_id, emitter, number)
-SETTINGS $synced;
+SETTINGS $common;
 
 -- 0 days keeps a kind of data for ever, as does having no row.
 CREATE TABLE IF NOT EXISTS retention
@@ -26,4 +26,4 @@ CREATE TABLE IF NOT EXISTS retention
 )
 ENGINE = ReplacingMergeTree(set_at)
 ORDER BY kind
-SETTINGS $synced;
+SETTINGS $common;

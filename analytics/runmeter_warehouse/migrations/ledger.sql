@@ -6,4 +6,4 @@ CREATE TABLE IF NOT EXISTS migrations
 )
 ENGINE = MergeTree
 ORDER BY name
-SETTINGS $synced;
+SETTINGS $common;
