@@ -1,7 +1,8 @@
 """Questions about all of history, beside MariaDB with the same generated events in Talend's AMC tables.
 
 MariaDB has a covering index for each question, fresh statistics, and a buffer pool that holds everything.
-runmeter is asked through its public views, as a user's own SQL would be. Both answers must be equal.
+runmeter is asked through its public views, as a user's own SQL would be. It is asked just after loading,
+and again with each table merged into one part, which is its best case. All answers must be equal.
 The full size is `--events 10000000`.
 """
 
@@ -114,7 +115,11 @@ def with_runmeter(warehouse, runs, folder, repeats):
         # Otherwise a repeated question would skip the rows that did not match the time before.
         return rows(warehouse, f"{sql} SETTINGS use_query_condition_cache = 0")
 
-    return [timed(ask, ours, repeats) for ours, _ in QUESTIONS.values()], size
+    loaded = [timed(ask, ours, repeats) for ours, _ in QUESTIONS.values()]
+    with warehouse.client() as client:
+        for table in ("events", "run_folds", "step_folds", "meter_folds"):
+            client.command(f"OPTIMIZE TABLE {table} FINAL")
+    return loaded, [timed(ask, ours, repeats) for ours, _ in QUESTIONS.values()], size
 
 
 def with_mariadb(folder, repeats):
@@ -142,26 +147,30 @@ def with_mariadb(folder, repeats):
         return [timed(ask, theirs, repeats) for _, theirs in QUESTIONS.values()], int(size)
 
 
+def spread(times):
+    return f"{statistics.median(times):,.0f} ({min(times):,.0f} to {max(times):,.0f})"
+
+
 @click.command(help=__doc__)
 @click.option("--events", default=2_000_000, show_default=True)
 @click.option("--repeats", default=5, show_default=True)
 def main(events, repeats):
     with tempfile.TemporaryDirectory() as folder:
-        ours, our_size = in_store(
+        loaded, merged, our_size = in_store(
             Path(folder, "home"), with_runmeter, events // EVENTS_PER_RUN, folder, repeats
         )
         theirs, their_size = with_mariadb(folder, repeats)
-    print(
-        f"| At {events:,} events, in ms: median (range) of {repeats} | runmeter | MariaDB | MariaDB takes |"
-    )
-    print("|---|--:|--:|--:|")
-    for name, (answer, fast), (other, slow) in zip(QUESTIONS, ours, theirs, strict=True):
-        assert answer and answer == other, (name, answer[:3], other[:3])
-        cells = (
-            f"{statistics.median(one):,.0f} ({min(one):,.0f} to {max(one):,.0f})" for one in (fast, slow)
-        )
-        print(f"| {name} | {' | '.join(cells)} | {statistics.median(slow) / statistics.median(fast):.1f}x |")
-    print(f"| Disk, in MB | {our_size / 1e6:,.0f} | {their_size / 1e6:,.0f} | {their_size / our_size:.1f}x |")
+    heading = f"At {events:,} events, in ms: median (range) of {repeats}"
+    print(f"| {heading} | MariaDB | runmeter, just loaded | It is | Fully merged | It is |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, (expected, slow), *ours in zip(QUESTIONS, theirs, loaded, merged, strict=True):
+        cells = [name, spread(slow)]
+        for answer, times in ours:
+            assert answer and answer == expected, (name, answer[:3], expected[:3])
+            cells += spread(times), f"{statistics.median(slow) / statistics.median(times):.1f}x"
+        print(f"| {' | '.join(cells)} |")
+    sizes = f"{their_size / 1e6:,.0f} | {our_size / 1e6:,.0f} | {their_size / our_size:.1f}x"
+    print(f"| Disk, in MB | {sizes} | | |")
 
 
 if __name__ == "__main__":
