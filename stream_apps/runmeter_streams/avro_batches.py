@@ -31,7 +31,8 @@ def read_avro(payloads: Sequence[bytes]) -> tuple[pa.RecordBatch, dict[int, str]
     The decoder fails a whole list without saying where. So look for bad bodies cheaply, then thoroughly.
     """
     start = len(avro_prefix())
-    positions, problems = list(range(len(payloads))), {}
+    positions = list(range(len(payloads)))
+    problems: dict[int, str] = {}
     for search in (_plainly_bad, _all_bad):
         try:
             return _decode([payloads[position][start:] + _END_MARK for position in positions]), problems
