@@ -4,7 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runmeter_schemas.masking import is_secret_name, mask, mask_bytes, mask_value, may_hold_secret
+from runmeter_schemas.masking import (
+    environment_secrets,
+    hide,
+    is_secret_name,
+    mask,
+    mask_bytes,
+    mask_value,
+    may_hold_secret,
+)
 
 # Each @@ stands for a secret.
 SECRETS = [
@@ -143,3 +151,26 @@ def test_the_quick_test_misses_nothing_that_would_be_masked(text):
 def test_hostile_text_takes_linear_time(unit):
     """Quadratic time on this much text would run into the suite's time limit."""
     assert mask(unit * (400_000 // len(unit))).startswith(unit[:2])
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_it_never_cuts_a_character(padding):
+    text = "credentials={" + "x" * padding + "имя=\udc80😀" * 200 + "}"
+    assert mask(text).startswith("credentials={***")
+
+
+def test_it_hides_the_values_of_secret_variables_and_no_ordinary_ones():
+    secrets = environment_secrets(
+        {
+            "API_TOKEN": 'made"up-token',
+            "DATABASE_URL": "postgres://etl:made%40up@db/sales",
+            "PWD": "/srv/etl",
+            "DB_PASSWORD": "1234567",
+            "PGPASSWORD": "postgres",
+            "SHORT_SECRET": "etl",
+            "USE_TOKEN": "false",
+        }
+    )
+    assert hide('made"up-token made\\"up-token made@up made%40up', secrets) == "*** *** *** ***"
+    ordinary = "postgres://etl@db/sales in /srv/etl read 1234567: false"
+    assert hide(ordinary, secrets) == ordinary

@@ -86,7 +86,7 @@ def may_hold_secret(text: str) -> bool:
 def mask(text: str) -> str:
     payload = text.encode(errors="surrogatepass")
     pieces, position = [], 0
-    for start, end in _secret_spans(payload):
+    for start, end in secret_spans(payload):
         pieces.append(payload[position:start])
         position = end
     if not pieces:
@@ -97,7 +97,7 @@ def mask(text: str) -> str:
 def mask_bytes(payload: bytes) -> bytes:
     """Mask byte for byte, so that a binary payload keeps its lengths and can still be decoded."""
     masked = bytearray(payload)
-    for start, end in _secret_spans(payload):
+    for start, end in secret_spans(payload):
         masked[start:end] = b"*" * (end - start)
     return bytes(masked)
 
@@ -126,8 +126,8 @@ def _mask_member(name: Any, value: Any) -> Any:
     return MASK if is_secret_name(name) and not tells_nothing else mask_value(value)
 
 
-def _secret_spans(payload: bytes) -> Iterator[tuple[int, int]]:
-    """In order, with overlaps joined."""
+def secret_spans(payload: bytes) -> Iterator[tuple[int, int]]:
+    """In order, with overlaps joined. No span cuts a character."""
     lowered = payload.lower()
     spans = []
     for hint, pattern in _SHAPES.items():
@@ -138,6 +138,8 @@ def _secret_spans(payload: bytes) -> Iterator[tuple[int, int]]:
             spans += _named_values(payload, lowered, pattern)
     start = end = 0
     for next_start, next_end in sorted(spans):
+        while next_end < len(payload) and 0x80 <= payload[next_end] < 0xC0:
+            next_end += 1
         if next_start > end:
             if end:
                 yield start, end
