@@ -14,11 +14,11 @@ import clickhouse_connect
 import filelock
 import pyarrow as pa
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from runmeter.settings import SettingError, Settings
-from runmeter_schemas.masking import mask
 from runmeter_warehouse.catalog import named_query
+from runmeter_warehouse.errors import WarehouseError as WarehouseError
+from runmeter_warehouse.errors import explained as explained
 from runmeter_warehouse.write_guard import WriteGuard
 
 Row = dict[str, Any]
@@ -38,10 +38,6 @@ _ENGINE_OPTIONS = {"memory_worker_period_ms": 1000}  # its usual pace is most of
 _ROOM_TO_ALTER = 32 * 2**20
 # The driver logs each failure that it also raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
-
-
-class WarehouseError(Exception):
-    """ClickHouse could not be reached, or refused a statement."""
 
 
 class Warehouse:
@@ -144,15 +140,6 @@ class Warehouse:
             self._idle.get().close()
         if self._folder_lock:
             self._folder_lock.release()
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turn the driver's errors, and a full disk under the embedded engine, into WarehouseError."""
-    try:
-        yield
-    except (ClickHouseError, OSError) as error:
-        raise WarehouseError(mask(str(error))) from error
 
 
 def _check_url(name: str, url: str | None) -> None:
