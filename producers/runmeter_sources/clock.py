@@ -1,16 +1,14 @@
 """A tool's times as microseconds since 1970."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from runmeter_schemas.limits import MAX_TS, MIN_TS
 from runmeter_sources.cells import BadRow, figures, text
-from runmeter_sources.zones import Zone
+from runmeter_sources.zones import EPOCH, Zone, microseconds
 
 SECOND = 10**6
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _NUMBER = re.compile(r"\d{5,13}(?:\.\d+)?")
 _ZONE_NAME = re.compile(r"\[[\w/+-]+\]$")  # Java adds it after the offset
@@ -108,17 +106,13 @@ class Clock:
         raise BadRow(f"the time zone {name} is not {self.zone.name}: give the zone with --timezone")
 
 
-def microseconds(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
-
-
 def _from_number(written: str) -> datetime:
     """Milliseconds or seconds since 1970, or a spreadsheet's days."""
     digits = len(written.partition(".")[0])
     if digits >= 12:
-        return _EPOCH + timedelta(milliseconds=float(written))
+        return EPOCH + timedelta(milliseconds=float(written))
     if digits >= 9:
-        return _EPOCH + timedelta(seconds=float(written))
+        return EPOCH + timedelta(seconds=float(written))
     if digits == 5 and "." in written:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(written) * 86_400))
     raise ValueError(written)

@@ -14,6 +14,7 @@ from runmeter.transport import DeliveryError, Parcel
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import Message, Refusal, RunHeader
 from runmeter_sources.importing.session import Options, Session
+from runmeter_sources.zones import CLASH, is_clash
 
 BATCH_BYTES = 12 * 2**20
 BATCHES_IN_FLIGHT = 2
@@ -105,10 +106,7 @@ class Shipper(Session):
             )
             return
         if stored and stored[0]["timezone"] != run.timezone:
-            raise ZoneClash(
-                f"run {run.id} is stored with its times read as {stored[0]['timezone']}, not {run.timezone}. "
-                "To correct it, use `runmeter import --replace`"
-            )
+            raise ZoneClash(CLASH.format(run.id, stored[0]["timezone"], run.timezone))
 
     def _send_collected(self) -> None:
         if self._parcels:
@@ -125,7 +123,7 @@ class Shipper(Session):
     def _finish_oldest(self) -> None:
         delivery = self._in_flight.popleft()
         for reason in self._result_of(delivery):
-            if "--replace" in reason:
+            if is_clash(reason):
                 raise ZoneClash(reason)
             self.tally.accepted -= 1
             self.tally.refused += 1
