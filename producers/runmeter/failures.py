@@ -5,6 +5,7 @@ from typing import NamedTuple
 from runmeter.values import as_int, as_text, cut
 from runmeter_schemas.events import Outcome
 
+AT_TERMINAL = "terminal"  # the label of a run that a person stopped from the keyboard
 _LOGGED_AT = "_runmeter_logged_at"
 
 
@@ -20,6 +21,7 @@ class Verdict(NamedTuple):
     status: Outcome
     message: str | None = None
     code: int | None = None
+    label: str | None = None
 
 
 def verdict_on(error: BaseException) -> Verdict:

@@ -105,7 +105,9 @@ class Step:
         self._clock = perf_counter_ns()
         return self
 
-    def end(self, status: Outcome, message: str | None = None, code: int | None = None) -> None:
+    def end(
+        self, status: Outcome, message: str | None = None, code: int | None = None, label: str | None = None
+    ) -> None:
         """End now. Only the first call counts, and only in the process that began it."""
         if in_use.pop(self.log, None) is None:
             return
@@ -116,7 +118,7 @@ class Step:
         if self._meters:
             self.publish_meters(final=True)
         ts = time_ns() // 1000
-        event = Event(0, ts, "step_end", self.path, None, message, self.part, status, duration_us)
+        event = Event(0, ts, "step_end", self.path, None, message, self.part, status, duration_us, label)
         event.code = code
         self._finish(event)
 
