@@ -3,7 +3,7 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from queue import Empty, LifoQueue
@@ -17,6 +17,7 @@ from clickhouse_connect.driver import Client
 
 from runmeter.settings import SettingError, Settings
 from runmeter_warehouse.catalog import named_query
+from runmeter_warehouse.errors import SetupError, StatementRefused
 from runmeter_warehouse.errors import WarehouseError as WarehouseError
 from runmeter_warehouse.errors import explained as explained
 from runmeter_warehouse.write_guard import WriteGuard
@@ -112,6 +113,15 @@ class Warehouse:
         if rows.num_rows:
             with self.writing(), self.client() as client:
                 client.insert_arrow(table, rows)
+
+    def check_writes(self, tables: Iterable[str]) -> None:
+        """Raises SetupError if one of these tables refuses even a row that it already holds."""
+        try:
+            with self.writing(), self.client() as client:
+                for table in tables:
+                    client.command(f"INSERT INTO {table} SELECT * FROM {table} LIMIT 1")
+        except StatementRefused as error:
+            raise SetupError(str(error)) from error
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -21,10 +21,9 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from runmeter.settings import SettingError, Settings
-from runmeter.transport import KafkaSender
 from runmeter_streams.app import create_worker
 from runmeter_streams.erasure import SWEEP_INTERVAL_S, expire
-from runmeter_streams.forward import forward
+from runmeter_streams.forward import Forwarder
 from runmeter_streams.gateway import Gateway
 from runmeter_streams.health import Health
 from runmeter_streams.intake import Intake
@@ -35,7 +34,8 @@ from runmeter_streams.throttle import BoundedHeaders, Throttle
 from runmeter_streams.tokens import Tokens
 from runmeter_streams.watch.config import load_config
 from runmeter_streams.watch.routes import dismissal_routes
-from runmeter_warehouse.connection import Warehouse, WarehouseError
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import SetupError, StatementRefused, WarehouseError
 from runmeter_warehouse.migrate import migrate
 from runmeter_web.app import create_app
 from runmeter_web.sessions import sign_in_path
@@ -54,10 +54,7 @@ def prepare(warehouse: Warehouse) -> None:
 
 def web_app(warehouse: Warehouse, tokens: Tokens) -> ASGIApp:
     settings = warehouse.settings
-    if settings.kafka:
-        intake = Intake(partial(forward, sender=KafkaSender(settings, timeout=20), warehouse=warehouse))
-    else:
-        intake = Intake(partial(store, warehouse=warehouse))
+    intake = Intake(Forwarder(warehouse) if settings.kafka else partial(store, warehouse=warehouse))
     routes = [
         *Gateway(settings, tokens, intake).routes,
         *Health(warehouse, tokens, consumes=False).routes,
@@ -187,6 +184,8 @@ def _until_it_works(name: str, warehouse: Warehouse, action: Callable[[], object
         try:
             action()
             return
+        except (SetupError, StatementRefused) as error:
+            raise click.ClickException(f"ClickHouse refused to be set up: {error}") from error
         except (WarehouseError, KafkaException) as error:
             if isinstance(error, WarehouseError) and warehouse.embedded:
                 raise click.ClickException(f"the embedded store did not open: {error}") from error

@@ -36,6 +36,15 @@ def completeness(run: Mapping[str, Any]) -> str:
     return text + (f", {run['events_dropped']:,} dropped by the job" if run["events_dropped"] else "")
 
 
+def dead_letters_text(summary: Mapping[str, Any]) -> str:
+    """A row of the query `dead_letter_summary`. Empty if there are none."""
+    if not (total := summary["total"]):
+        return ""
+    count = "1 dead letter" if total == 1 else f"{total:,} dead letters"
+    causes = "; ".join(f"{reason} ({origin})" for origin, reason in summary["newest"])
+    return f"{count}, which `runmeter dead-letters` lists. Newest: {causes}"
+
+
 def percent(ratio: float | None) -> str:
     """Never rounded to none or all when it is not."""
     if ratio is None:

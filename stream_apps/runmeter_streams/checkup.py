@@ -7,6 +7,7 @@ from contextlib import closing
 from confluent_kafka import KafkaException
 
 from runmeter.settings import SettingError
+from runmeter_schemas.display import dead_letters_text
 from runmeter_streams.app import consumer_group
 from runmeter_streams.findings import Finding
 from runmeter_streams.kafka_admin import KafkaAdmin
@@ -14,7 +15,6 @@ from runmeter_streams.kafka_checkup import check_kafka
 from runmeter_streams.watch.config import load_config
 from runmeter_warehouse.connection import Warehouse, WarehouseError, explained
 from runmeter_warehouse.migrate import known_migrations, pending_migrations, require_version
-from runmeter_warehouse.refusals import count_refusals
 from runmeter_warehouse.sandbox import QueryError, run_sql
 
 
@@ -50,12 +50,8 @@ def _check_store(warehouse: Warehouse) -> Iterator[Finding]:
         if not warehouse.embedded and not warehouse.settings.get("CLICKHOUSE_READER"):
             yield Finding(check, "warning", "users' SQL runs as the writer: set RUNMETER_CLICKHOUSE_READER")
         check = "dead letters"
-        count = count_refusals(warehouse)
-        yield (
-            Finding(check, "warning", f"{count:,}: see `runmeter dead-letters`")
-            if count
-            else Finding(check, "ok", "none")
-        )
+        [letters] = warehouse.query("dead_letter_summary")
+        yield Finding(check, "warning" if letters["total"] else "ok", dead_letters_text(letters) or "none")
     except (WarehouseError, SettingError, QueryError) as error:
         yield Finding(check, "problem", str(error))
     if warehouse.embedded:

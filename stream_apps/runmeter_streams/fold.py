@@ -13,6 +13,9 @@ from polars import col
 
 from runmeter_streams.batch import EVENT_FIELDS, HEADER_FIELDS, Batch
 
+# In the order of writing: a run shows as ended only once its details are in.
+TABLES = ("events", "step_folds", "meter_folds", "run_folds")
+
 _TIME = pl.Datetime("us", "UTC")
 _EMITTER = ["run_id", "emitter"]
 _EXECUTION = ["sender", "step", "part"]
@@ -27,7 +30,7 @@ _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
-    """Rows by table, in the order to write them: a run shows as ended only once its details are in."""
+    """The rows for each of `TABLES`."""
     if batch.folded is None:
         batch.folded = _fold(batch) if batch.events.height else {}
     return batch.folded
@@ -42,14 +45,14 @@ def _fold(batch: Batch) -> dict[str, pa.Table]:
     emitters = senders["emitter"][events["sender"]]
     details = events.with_columns(emitters, _ORDER, col("status").cast(pl.String)).lazy()
 
-    plans = {
-        "events": events.lazy().cast({"ts": _TIME, "received_at": _TIME}),
-        "step_folds": _steps(details),
-        "meter_folds": _meters(details),
-        "run_folds": _runs(details).join(senders.lazy().drop(_EMITTER), on="sender").sort("sender"),
-    }
-    frames = pl.collect_all(plans.values(), engine="in-memory")
-    return {table: _to_arrow(frame, senders) for table, frame in zip(plans, frames, strict=True)}
+    plans = [
+        events.lazy().cast({"ts": _TIME, "received_at": _TIME}),
+        _steps(details),
+        _meters(details),
+        _runs(details).join(senders.lazy().drop(_EMITTER), on="sender").sort("sender"),
+    ]
+    frames = pl.collect_all(plans, engine="in-memory")
+    return {table: _to_arrow(frame, senders) for table, frame in zip(TABLES, frames, strict=True)}
 
 
 def _senders(batch: Batch) -> tuple[pl.DataFrame, pl.Series]:

@@ -1,36 +1,77 @@
-"""Pass a batch that came over HTTP on to Kafka."""
+"""Pass a batch that came over HTTP on to Kafka or, while Kafka is away, straight to the store."""
 
+import logging
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from dataclasses import replace
 
 import polars as pl
 from polars import col
 
-from runmeter.transport import Parcel, Sender
+from runmeter.transport import DeliveryError, KafkaSender, Parcel
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_streams.admit import refuse_other_timezones
 from runmeter_streams.batch import Batch
-from runmeter_warehouse.connection import Warehouse, WarehouseError
+from runmeter_streams.store import store
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import WarehouseError
 
-_STORE_WAIT_S = 2
-_prober = ThreadPoolExecutor(1, "store probe")
+log = logging.getLogger(__name__)
+
+KAFKA_ALONE_S = 0.75  # before the store is tried as well; longer for a large batch
+BYTES_A_SECOND = 4 * 2**20
+GIVE_UP_S = 20
+_ZONE_WAIT_S = 1
 
 
-def forward(batch: Batch, sender: Sender, warehouse: Warehouse) -> None:
-    if batch.headers["timezone"].count():
-        _check_timezones(batch, warehouse)
-    sender.send_refusals([refusal for _, refusal in batch.refusals])
-    sender.send(list(_parcels(batch)))
+class Forwarder:
+    """Takes one batch at a time. If both Kafka and the store take it, that is a harmless repeat."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self.warehouse = warehouse
+        self.sender = KafkaSender(warehouse.settings, timeout=GIVE_UP_S)
+        self.to_kafka = ThreadPoolExecutor(1, "to Kafka")
+        self.to_store = ThreadPoolExecutor(1, "to the store")
+        self.publishing: Future[None] = self.to_kafka.submit(lambda: None)
+
+    def __call__(self, batch: Batch) -> None:
+        """Returns once the batch is durable. Raises DeliveryError if neither way takes it."""
+        if batch.headers["timezone"].count():
+            self._check_timezones(batch)
+        attempts = []
+        if self.publishing.done():  # or else Kafka has yet to take an earlier batch
+            self.publishing = self.to_kafka.submit(self._publish, batch)
+            attempts.append(self.publishing)
+            if _one_succeeds(attempts, KAFKA_ALONE_S + sum(map(len, batch.inputs.payloads)) / BYTES_A_SECOND):
+                return
+        storing = self.to_store.submit(store, replace(batch, refusals=list(batch.refusals)), self.warehouse)
+        is_durable = _one_succeeds([*attempts, storing], GIVE_UP_S)
+        storing.cancel()
+        if not is_durable:
+            raise DeliveryError("neither Kafka nor ClickHouse took them")
+
+    def _publish(self, batch: Batch) -> None:
+        self.sender.send_refusals([refusal for _, refusal in batch.refusals])
+        self.sender.send(list(_parcels(batch)))
+
+    def _check_timezones(self, batch: Batch) -> None:
+        """Only so that the sender hears of it. Workers check again, so a silent store is not waited for."""
+        checked = replace(batch, refusals=list(batch.refusals))
+        checking = self.to_store.submit(refuse_other_timezones, checked, self.warehouse)
+        with suppress(WarehouseError, TimeoutError):
+            checking.result(_ZONE_WAIT_S)
+            batch.events, batch.refusals = checked.events, checked.refusals
+        checking.cancel()
 
 
-def _check_timezones(batch: Batch, warehouse: Warehouse) -> None:
-    """Only so that the sender hears of it. The workers check again, so a silent store is not waited for."""
-    probe = _prober.submit(warehouse.select, "SELECT 1")
-    with suppress(WarehouseError, TimeoutError):
-        probe.result(_STORE_WAIT_S)
-        refuse_other_timezones(batch, warehouse)
-    probe.cancel()
+def _one_succeeds(attempts: list[Future[None]], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        for attempt in as_completed(attempts, seconds):
+            if not (error := attempt.exception()):
+                return True
+            log.warning("could not pass events on: %s", error)
+    return False
 
 
 def _parcels(batch: Batch) -> Iterator[Parcel]:

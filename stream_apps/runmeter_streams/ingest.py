@@ -18,14 +18,16 @@ from runmeter.settings import Settings
 from runmeter.transport import kafka_client
 from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
+from runmeter_schemas.limits import MAX_TS
 from runmeter_sources.zones import configured_timezone
-from runmeter_streams.decode import Decoder
+from runmeter_streams.batch_builder import BatchBuilder
 from runmeter_streams.fold import fold
 from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import Inputs
 from runmeter_streams.kafka_admin import CONSUMED, Partition
 from runmeter_streams.store import store
-from runmeter_warehouse.connection import Warehouse, WarehouseError
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import WarehouseError
 
 log = logging.getLogger(__name__)
 # Of the client's own warnings, keep the one that says that Kafka deleted messages before they were read.
@@ -34,9 +36,10 @@ _client_log.addFilter(lambda record: record.getMessage().startswith("OFFSET"))
 
 Offsets = dict[Partition, int]
 T = TypeVar("T")
-OUTAGES = (WarehouseError, ServerError)
+OUTAGES = (WarehouseError, ServerError, MemoryError)
 
 BATCH_BYTES = 20 * 2**20  # as decoded. Memory is bounded by this, however long the backlog
+BATCH_PAYLOAD_BYTES = 48 * 2**20
 HANDFUL_BYTES, HANDFUL_MESSAGES = 2**20, 2000  # what is taken from Kafka's client and decoded at a time
 PACE_S = 0.25  # between batches that are not full: each write makes parts that ClickHouse must merge
 DEFAULTS = {
@@ -47,6 +50,7 @@ DEFAULTS = {
     "fetch.max.bytes": 2**20,  # compressed, so it may be many times this in memory
     "fetch.queue.backoff.ms": 10,
 }
+_LATEST_MS = MAX_TS // 1000  # on a topic that the broker does not time, a producer may give any time
 GUARANTEES = {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
 
 
@@ -69,13 +73,16 @@ class Ingest:
         with closing(self.consumer), suppress(*OUTAGES), ThreadPoolExecutor(1, "writer") as writer:
             writing: Future[Offsets] = writer.submit(dict)
             while not self.stopping.is_set():
-                decoder = self._consume()
+                builder = self._consume()
                 reached = self._positions()
-                if decoder.count and not writing.done():
-                    fold(decoder.batch)  # rather than wait. A writer that is free does this itself
-                if decoder.count or writing.done():
+                is_empty = not builder.taken
+                if not is_empty and not writing.done():
+                    # Rather than wait. A writer that is free does this itself, and deals with any failure.
+                    with suppress(BaseException):
+                        fold(builder.batches[0])
+                if not is_empty or writing.done():
                     self._commit(writing.result())
-                    writing = writer.submit(self._write, decoder, reached)
+                    writing = writer.submit(self._write, builder, reached)
             self._commit(writing.result())
 
     def _revoked(self, *_: object) -> None:
@@ -88,31 +95,31 @@ class Ingest:
         self.owns_first_partition = any((one.topic, one.partition) == (topics.EVENTS, 0) for one in assigned)
         return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
 
-    def _consume(self) -> Decoder:
-        decoder, count = Decoder(), 1
-        while decoder.size < BATCH_BYTES:
+    def _consume(self) -> BatchBuilder:
+        builder, count = BatchBuilder(), 1
+        while builder.size < BATCH_BYTES and builder.payload_bytes < BATCH_PAYLOAD_BYTES:
             # With no timeout this takes only what is already fetched, which is bounded in bytes.
-            if inputs := self._fetch(count, 0 if decoder.count else PACE_S):
-                decoder.add(self._persevere("read a schema", partial(self.unframer.unframe, inputs)))
+            if inputs := self._fetch(count, 0 if builder.taken else PACE_S):
+                builder.add(self._persevere("read a schema", partial(self.unframer.unframe, inputs)))
                 fitting = HANDFUL_BYTES * len(inputs) // (1 + sum(map(len, inputs.payloads)))
                 count = min(1 + fitting, 8 * count, HANDFUL_MESSAGES)
-            elif not decoder.count:
+            elif not builder.taken:
                 break
             elif time.monotonic() < self.next_partial_batch:
                 time.sleep(0.01)
             else:
                 self.next_partial_batch = time.monotonic() + PACE_S
                 break
-        return decoder
+        return builder
 
     def _fetch(self, count: int, timeout: float) -> Inputs:
         fetched: list[Any] = self.consumer.consume(count, timeout)
         messages = [message for message in fetched if not (error := message.error()) or _report(error)]
-        # Only these outlive the call, so that the next messages reuse the memory of these.
+        # Only these outlive the call: a message's object is many times their size.
         names = [sys.intern(message.topic()) for message in messages]
         partitions = array("i", [message.partition() for message in messages])
         offsets = array("q", [message.offset() for message in messages])
-        received_at = [1000 * ms if ms > 0 else 0 for _, ms in map(Message.timestamp, messages)]
+        received_at = [1000 * ms if 0 < ms < _LATEST_MS else 0 for _, ms in map(Message.timestamp, messages)]
 
         def arrival(index: int) -> Arrival:
             origin = f"{names[index]}, partition {partitions[index]}, offset {offsets[index]}"
@@ -124,9 +131,9 @@ class Ingest:
         payloads = [message.value() or b"" for message in messages]
         return Inputs(payloads, list(map(_source, names)), received_at, arrival)
 
-    def _write(self, decoder: Decoder, reached: Offsets) -> Offsets:
-        if decoder.count:
-            self._persevere("write to ClickHouse", partial(store, decoder.batch, self.warehouse))
+    def _write(self, builder: BatchBuilder, reached: Offsets) -> Offsets:
+        for batch in self._persevere("decode a batch", lambda: builder.batches):
+            self._persevere("write to ClickHouse", partial(store, batch, self.warehouse))
         return reached
 
     def _persevere(self, aim: str, action: Callable[[], T]) -> T:

@@ -22,6 +22,11 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.received_at)
 
+    def __getitem__(self, some: slice) -> "Inputs":
+        indexes = range(len(self))[some]
+        lists = self.payloads[some], self.sources[some], self.received_at[some]
+        return Inputs(*lists, lambda index: self.arrival(indexes[index]))
+
     def refusal(self, index: int, reason: str) -> Refusal:
         return Refusal(self.arrival(index).origin, reason, self.payloads[index], self.sources[index])
 

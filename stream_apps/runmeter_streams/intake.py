@@ -5,12 +5,13 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
+from operator import itemgetter
 
 import polars as pl
 
 from runmeter_schemas.events import Refusal
 from runmeter_streams.batch import Batch
-from runmeter_streams.decode import decode
+from runmeter_streams.batch_builder import decode_apart
 from runmeter_streams.inputs import Inputs, join
 
 BATCH_BYTES = 8 * 2**20
@@ -55,14 +56,16 @@ class Intake:
                     future.set_result(receipt)
 
     async def _process(self, requests: list[Inputs]) -> list[Receipt]:
-        batch = await asyncio.to_thread(decode, join(requests))
+        batches = await asyncio.to_thread(decode_apart, join(requests))
         async with self.delivering:
-            await asyncio.to_thread(self.deliver, batch)
+            for batch in batches:
+                await asyncio.to_thread(self.deliver, batch)
 
         starts = list(accumulate(map(len, requests), initial=0))
-        accepted = batch.events["input"].sort().search_sorted(pl.Series(starts), "left").diff().drop_nulls()
+        taken = pl.concat([pl.Series(dtype=pl.UInt32), *(batch.events["input"] for batch in batches)]).sort()
+        accepted = taken.search_sorted(pl.Series(starts), "left").diff().drop_nulls()
         receipts = [Receipt(count) for count in accepted]
-        for index, refusal in sorted(batch.refusals, key=lambda pair: pair[0]):
+        for index, refusal in sorted((one for batch in batches for one in batch.refusals), key=itemgetter(0)):
             request = bisect_right(starts, index) - 1
             receipts[request].refused.append((index - starts[request], refusal))
         return receipts

@@ -1,28 +1,75 @@
 """Write a decoded batch. Any step may fail and the whole be repeated."""
 
+import logging
 import time
+from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from runmeter.transport import fit_to_keep
+from runmeter_schemas.events import Refusal
 from runmeter_schemas.identity import content_number
 from runmeter_streams.admit import refuse_other_timezones
 from runmeter_streams.batch import Batch
 from runmeter_streams.bursts import BURST
+from runmeter_streams.containment import blames_an_item, cause_of, isolate
 from runmeter_streams.erasure import without_erased
-from runmeter_streams.fold import fold
+from runmeter_streams.fold import TABLES, fold
 from runmeter_streams.metrics import measured_write
 from runmeter_warehouse.connection import Warehouse
 
+log = logging.getLogger(__name__)
+
 
 def store(batch: Batch, warehouse: Warehouse) -> None:
+    """Raises only in an outage. An event that cannot be written moves to `batch.refusals`."""
     BURST.note(batch.events.height, time.monotonic())
-    with measured_write(batch), without_erased(batch, warehouse) as tombstones:
+    with measured_write(batch):
+        try:
+            _write(batch, warehouse)
+        except BaseException as error:
+            if not blames_an_item(error):
+                raise
+            log.warning("a batch could not be written, so it is written in parts", exc_info=True)
+            _write_events_apart(batch, warehouse)
+            _write_refusals_apart(batch, warehouse)
+
+
+def _write(batch: Batch, warehouse: Warehouse) -> None:
+    with without_erased(batch, warehouse) as tombstones:
         refuse_other_timezones(batch, warehouse)
         if batch.refusals:
             warehouse.insert("refusals", tombstones.spare_refusals(_refusal_rows(batch)).to_arrow())
         for table, rows in fold(batch).items():
             warehouse.insert(table, rows)
+
+
+def _write_events_apart(batch: Batch, warehouse: Warehouse) -> None:
+    events, stored, refusals = batch.events, [batch.events.clear()], []
+
+    def attempt(some: slice) -> None:
+        piece = replace(batch, events=events[some], refusals=[], folded=None)
+        _write(piece, warehouse)
+        stored.append(piece.events)
+        refusals.extend(piece.refusals)
+
+    for row, error in isolate(events.height, attempt, partial(warehouse.check_writes, TABLES)):
+        alone = replace(batch, events=events[row : row + 1], refusals=refusals)
+        alone.refuse_events(pl.Series([True]), pl.lit(cause_of(error)))
+    batch.events, batch.folded = pl.concat(stored), None
+    batch.refusals += refusals
+
+
+def _write_refusals_apart(batch: Batch, warehouse: Warehouse) -> None:
+    def write(refusals: list[tuple[int, Refusal]]) -> None:
+        _write(replace(batch, events=batch.events.clear(), refusals=refusals, folded=None), warehouse)
+
+    check = partial(warehouse.check_writes, ["refusals"])
+    for number, _ in isolate(len(batch.refusals), lambda some: write(batch.refusals[some]), check):
+        index, refusal = batch.refusals[number]
+        # Its text may be the trouble, and its reason may quote that.
+        write([(index, Refusal(refusal.origin, "this could not be stored, even as a dead letter", b""))])
 
 
 def _refusal_rows(batch: Batch) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 Given `users`, it checks their passwords and notes each one's statements in `<user>.sql`.
 Given a `grant`, the engine holds every statement to it, whoever sends it.
-`POST /fault?refuse=REGEX&delay=SECONDS` makes matching statements fail, or all slow.
+`POST /fault?refuse=REGEX&error=NAME&delay=SECONDS` makes matching statements fail, or all slow.
 """
 
 import base64
@@ -48,10 +48,9 @@ class ClickHouseFront:
         self.process.kill()
         self.process.wait()
 
-    def fault(self, refuse="", delay=0):
-        urllib.request.urlopen(
-            f"{self.url}/fault?{urlencode({'refuse': refuse, 'delay': delay})}", b"", context=self.trust
-        ).close()
+    def fault(self, refuse="", delay=0, error="TABLE_IS_READ_ONLY"):
+        faults = urlencode({"refuse": refuse, "delay": delay, "error": error})
+        urllib.request.urlopen(f"{self.url}/fault?{faults}", b"", context=self.trust).close()
 
     def _answers(self):
         try:
@@ -86,7 +85,7 @@ def serve(folder, port, certificate, users, grant):
             query = query.decode()
         time.sleep(float(faults["delay"]))
         if faults["refuse"] and re.search(faults["refuse"], query):
-            raise RuntimeError("Code: 242. DB::Exception: refused on purpose. (TABLE_IS_READ_ONLY)")
+            raise RuntimeError(f"Code: 242. DB::Exception: refused on purpose. ({faults['error']})")
         parameters = {name[6:]: value for name, value in given.items() if name.startswith("param_")}
         settings = {
             name: value for name, value in given.items() if name not in NOT_SETTINGS and name[:6] != "param_"

@@ -4,7 +4,7 @@ import time
 
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.codec import encode
-from runmeter_streams.decode import decode
+from runmeter_streams.batch_builder import decode_apart
 from runmeter_streams.inputs import NATIVE, Inputs
 from runmeter_streams.store import store
 
@@ -21,9 +21,10 @@ def inputs(items, at=None, source=NATIVE):
 
 def put(warehouse, *items, at=None, source=NATIVE):
     """Store one batch, and return its refusals."""
-    batch = decode(inputs(items, at, source))
-    store(batch, warehouse)
-    return [refusal for _, refusal in batch.refusals]
+    batches = decode_apart(inputs(items, at, source))
+    for batch in batches:
+        store(batch, warehouse)
+    return [refusal for batch in batches for _, refusal in batch.refusals]
 
 
 def rows(warehouse, query):

@@ -5,8 +5,8 @@ import click
 
 from runmeter.api import ServerError
 from runmeter_cli.asking import ask
-from runmeter_cli.output import format_option, local_time, print_rows
-from runmeter_schemas.display import short_id
+from runmeter_cli.output import format_option, local_time, print_rows, printable
+from runmeter_schemas.display import dead_letters_text, short_id
 from runmeter_schemas.text import duration_text
 
 _FIELDS = (
@@ -26,10 +26,10 @@ _FIELDS = (
 @click.command()
 @format_option
 def command(output_format: str) -> None:
-    """Show the open incidents and how fresh the data is. Exits 1 if anything needs attention."""
+    """Show the open incidents, the dead letters and how fresh the data is. Exits 1 on an incident."""
     try:
         incidents = ask("open_incidents")
-        notes = _freshness_notes(ask("freshness")[0]) if output_format == "table" else []
+        notes = _notes() if output_format == "table" else []
     except ServerError as error:
         if error.status is not None and error.status < 500:
             raise
@@ -61,6 +61,11 @@ def _line(incident: dict[str, Any]) -> dict[str, Any]:
         "run": short_id(incident["run_id"]) if incident["run_id"] else "",
         "cause": incident["summary"],
     }
+
+
+def _notes() -> list[str]:
+    dead_letters = printable(dead_letters_text(ask("dead_letter_summary")[0]))
+    return [*filter(None, [dead_letters]), *_freshness_notes(ask("freshness")[0])]
 
 
 def _freshness_notes(freshness: dict[str, Any]) -> list[str]:
