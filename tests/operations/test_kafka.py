@@ -14,7 +14,7 @@ from runmeter.transport import DeliveryError, KafkaSender
 from runmeter_schemas import topics
 from runmeter_schemas.events import Message, RunHeader
 from runmeter_streams.decode import decode
-from runmeter_streams.forward import forward
+from runmeter_streams.forward import Forwarder
 from runmeter_streams.kafka_admin import EVENT_PARTITIONS, KafkaAdmin
 from runmeter_streams.kafka_checkup import check_kafka
 from runmeter_warehouse.connection import Warehouse
@@ -133,10 +133,10 @@ def test_a_worker_says_when_kafka_deleted_messages_before_they_were_read(
 
 def test_a_gateway_does_not_wait_for_a_silent_store(admin, settings, clickhouse_front, empty_topics):
     message = Message(RunHeader("zoned", timezone="Europe/Paris"), a_run("zoned").events)
-    with closing(Warehouse(Settings({"CLICKHOUSE": clickhouse_front.url}))) as warehouse:
+    with closing(Warehouse(settings.override(CLICKHOUSE=clickhouse_front.url))) as warehouse:
         clickhouse_front.process.send_signal(signal.SIGSTOP)
         try:
-            forward(decode(inputs([message])), KafkaSender(settings, 90), warehouse)
+            Forwarder(warehouse)(decode(inputs([message])))
         finally:
             clickhouse_front.process.send_signal(signal.SIGCONT)
     assert list(admin.end_offsets().values()) == [1]
