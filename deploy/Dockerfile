@@ -1,12 +1,12 @@
 # From the top of the repository: docker build -f deploy/Dockerfile -t runmeter .
 
 # The full image has a C compiler, which Faust needs on ARM.
-FROM python:3.12 AS build
+FROM python:3.15 AS build
 COPY . /source
 RUN python -m venv /opt/runmeter \
     && /opt/runmeter/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[server]'
 
-FROM python:3.12-slim
+FROM python:3.15-slim
 RUN useradd --uid 10001 --create-home runmeter \
     && install -d -o runmeter -g runmeter -m 700 /data
 COPY --from=build /opt/runmeter /opt/runmeter
