@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from runmeter import env_file
 from runmeter_schemas.codec import Format
 
 Scope = Literal["send", "read", "admin"]
 
 PREFIX = "RUNMETER_"
+LOCAL_KAFKA = "local"
 DEFAULT_PORT = 8470
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 # docs/settings.md describes each of these, and `runmeter doctor` points out any other.
@@ -36,7 +38,7 @@ class Settings:
 
     @classmethod
     def load(cls) -> "Settings":
-        variables = {**_dotenv(), **os.environ}
+        variables = {**env_file.load(PREFIX), **os.environ}
         return cls(
             {
                 name[len(PREFIX) :]: value
@@ -53,11 +55,14 @@ class Settings:
 
     @property
     def home(self) -> Path:
-        if home := self.get("HOME"):
-            return Path(home).expanduser().absolute()
-        import platformdirs
+        try:
+            if home := self.get("HOME"):
+                return Path(home).expanduser().absolute()
+            import platformdirs
 
-        return platformdirs.user_data_path("runmeter", appauthor=False)
+            return platformdirs.user_data_path("runmeter", appauthor=False).expanduser()
+        except (OSError, RuntimeError) as error:  # the working folder was deleted, or the user has no home
+            raise SettingError(f"RUNMETER_HOME must be set to an absolute path ({error})") from error
 
     @property
     def url(self) -> str:
@@ -84,7 +89,10 @@ class Settings:
 
     @property
     def kafka(self) -> dict[str, str] | None:
-        """librdkafka's settings: RUNMETER_KAFKA_SASL_USERNAME gives `sasl.username`, and so on."""
+        """librdkafka's settings: RUNMETER_KAFKA_SASL_USERNAME gives `sasl.username`, and so on.
+
+        This home's local Kafka, and no other broker, gets the login that is kept for it.
+        """
         if not (servers := self.get("KAFKA")):
             return None
         passed = {
@@ -92,7 +100,27 @@ class Settings:
             for name, value in self.values.items()
             if name.startswith("KAFKA_")
         }
-        return {"bootstrap.servers": servers, **passed}
+        config = {"bootstrap.servers": servers, **passed}
+        named = {config["bootstrap.servers"], config.get("metadata.broker.list", servers)}
+        named = {_one_loopback(name.strip().lower().split("://")[-1]) for name in named}
+        if named <= {LOCAL_KAFKA, (local := self.local_kafka).get("bootstrap.servers")}:
+            others = ("sasl.", "security.", "metadata.broker.list")
+            return {name: value for name, value in config.items() if not name.startswith(others)} | local
+        return config
+
+    @property
+    def local_kafka_file(self) -> Path:
+        return self.home / "kafka" / "client.properties"
+
+    @property
+    def local_kafka(self) -> dict[str, str]:
+        """librdkafka's settings for this home's local Kafka. Empty if it has never run."""
+        try:
+            lines = self.local_kafka_file.read_text().splitlines()
+        except (OSError, ValueError):
+            return {}
+        pairs = (line.partition("=") for line in lines if "=" in line and not line.startswith("#"))
+        return {name.strip(): value.strip() for name, _, value in pairs}
 
     @property
     def destination(self) -> str:
@@ -133,20 +161,9 @@ class Settings:
         """Whether RUNMETER_URL is where this home's server last listened."""
         try:
             return _one_loopback(self.served_url_file.read_text().strip()) == _one_loopback(self.url)
-        except OSError:
+        except (OSError, ValueError):
             return False
 
 
 def _one_loopback(address: str) -> str:
     return address.replace("localhost:", "127.0.0.1:")
-
-
-def _dotenv() -> dict[str, str | None]:
-    folder = Path.cwd()
-    for path in (candidate / ".env" for candidate in (folder, *folder.parents)):
-        # Another user's file further up, in /tmp say, must not redirect this user's events.
-        if path.is_file() and (path.parent == folder or path.stat().st_uid == folder.stat().st_uid):
-            import dotenv
-
-            return dotenv.dotenv_values(path, encoding="utf-8-sig")
-    return {}
