@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from runmeter import api, segments, transport
+from runmeter import api, segments, transport, usage
 from runmeter.registry import SchemaRegistry
-from runmeter.settings import KNOWN, OPEN_ENDED, PREFIX, Scope, SettingError, Settings
-from runmeter_cli import admin
+from runmeter.settings import KNOWN, LOCAL_KAFKA, OPEN_ENDED, PREFIX, Scope, SettingError, Settings
+from runmeter_cli import admin, spools
 from runmeter_streams.findings import Finding
 
 _WAIT_S = 10
@@ -54,7 +54,8 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
             yield Finding("settings", "warning", f"{PREFIX}{name} is short enough to guess")
     try:
         url = urlsplit(settings.url)
-        _ = settings.format, settings.token("send"), SchemaRegistry.of(settings)  # each checks its own
+        # Each checks its own setting.
+        _ = settings.home, settings.format, settings.token("send"), SchemaRegistry.of(settings)
     except SettingError as error:
         yield Finding("settings", "problem", str(error))
         return
@@ -63,7 +64,11 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
             "settings", "warning", "RUNMETER_URL is not https, so tokens cross the network in clear"
         )
     for path in map(settings.token_file, get_args(Scope)):
-        if os.name == "posix" and path.exists() and path.stat().st_mode & path.parent.stat().st_mode & 0o044:
+        if (
+            os.name == "posix"
+            and os.access(path, os.F_OK)
+            and path.stat().st_mode & path.parent.stat().st_mode & 0o044
+        ):
             yield Finding("settings", "warning", f"other users may read {path}")
 
 
@@ -75,22 +80,35 @@ def _is_loopback(host: str) -> bool:
 
 def _check_spool(settings: Settings) -> Iterator[Finding]:
     folder = segments.folder_for(settings)
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         yield Finding("spool", "problem", f"cannot write in {nearest}, so events wait only in memory")
         return
-    stuck = [note for note in folder.parent.glob(f"*/{segments.DESTINATION_FILE}") if _is_stuck(note.parent)]
-    for note in stuck:
-        waiting = (
-            f"about {segments.disk_usage(note.parent):,} bytes wait for {note.read_text(errors='replace')}"
-        )
-        yield Finding("spool", "warning", f"{waiting}: run `runmeter flush` with that destination")
-    if not stuck:
-        yield Finding("spool", "ok", f"{segments.disk_usage(folder):,} bytes waiting")
+    found = [
+        Finding("spool", "warning", text)
+        for spool, destination in spools.of_home(settings).items()
+        for text in _spool_troubles(spool, destination)
+    ]
+    yield from found or [Finding("spool", "ok", f"{usage.count(folder):,} bytes waiting")]
 
 
-def _is_stuck(folder: Path) -> bool:
-    for segment in segments.listing(folder):
+def _spool_troubles(folder: Path, destination: str) -> Iterator[str]:
+    waiting = segments.listing(folder)
+    if unreadable := [path for path in waiting if _is_unreadable(path)]:
+        yield f"{len(unreadable):,} file(s) cannot be read, and so cannot be shipped, such as {unreadable[0]}"
+    if _is_stuck(sorted(set(waiting).difference(unreadable))):
+        size = usage.count(folder)
+        yield f"about {size:,} bytes wait for {destination}: run `runmeter flush` with that destination"
+    if kept := spools.describe_set_aside(folder):
+        yield kept
+
+
+def _is_unreadable(path: Path) -> bool:
+    return not (path.is_file() and os.access(path, os.R_OK)) and os.access(path, os.F_OK)
+
+
+def _is_stuck(waiting: list[Path]) -> bool:
+    for segment in waiting:
         with suppress(FileNotFoundError):
             return time.time() - segment.stat().st_mtime > _STUCK_S
     return False
@@ -108,9 +126,9 @@ def _check_registry(settings: Settings) -> Iterator[Finding]:
 def _check_server(settings: Settings) -> Finding:
     try:
         api.request(settings, "send", "/healthz", timeout=_WAIT_S)
-        transport.HttpSender(settings, _WAIT_S).send([])
+        transport.HttpSender(settings, _WAIT_S).check()
     except (api.ServerError, transport.DeliveryError) as error:
-        if getattr(error.__cause__, "status", None) != 403:
+        if error.status != 403:
             return Finding("server", "problem", str(error))
         return Finding("server", "ok", f"{settings.url} knows this token, which is not for sending")
     return Finding("server", "ok", f"{settings.url} takes events from this host")
@@ -130,7 +148,7 @@ def _check_own_store(settings: Settings) -> list[Finding]:
 
     try:
         with admin.opened_store(
-            settings.override(KAFKA="") if settings.get("KAFKA") == "local" else settings
+            settings.override(KAFKA="") if settings.get("KAFKA") == LOCAL_KAFKA else settings
         ) as store:
             return check_server(store)
     except SettingError as error:

@@ -1,114 +1,174 @@
 """Carries sealed segments to their destination, and deletes them once they are acknowledged."""
 
-import http.client  # noqa: F401  (which `api` would load at its first request)
-import socket
+import errno
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from runmeter import api, segments, transport
+from runmeter import api, segments, set_aside, transport, usage
 from runmeter.notices import say
 from runmeter.packing import pack
 from runmeter.settings import Settings
 from runmeter.spool import Sealed
+from runmeter.transport import DeliveryError, Parcel
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Message, Refusal, RunHeader
 
 REQUEST_BYTES = 1_000_000  # what a proxy with default settings lets through
 _FILES_AT_ONCE = 50
 _PROBE_TIMEOUT_S = 3
+_NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EBADF)
+
+
+def load_code(settings: Settings) -> None:
+    """Import now all that shipping with these settings would import later."""
+    importlib.import_module("http.client")
+    "".encode("idna")
+    encode(Message(RunHeader(""), []), settings.format)
+    if settings.get("KAFKA"):
+        importlib.import_module("confluent_kafka")
 
 
 class Courier:
-    """Making one loads all the code that it will need."""
+    """Ships the spool in `folder`. An outage raises DeliveryError, and leaves the segments where they are."""
 
-    def __init__(self, settings: Settings, timeout: float = 30) -> None:
+    def __init__(self, settings: Settings, folder: Path, timeout: float = 30) -> None:
         self.settings = settings
+        self.folder = folder
         self.format = settings.format
-        self.sender = transport.connect(settings, timeout)
+        self.sender = transport.connect(settings, timeout, idempotent=False)
         self.events_adopted = 0  # shipped for other processes
+        self.unreadable: dict[Path, str] = {}  # with the cause
         self._undeletable: set[Path] = set()  # on a read-only disk; shipped once by each process
-        encode(Message(RunHeader(""), []), self.format)
-        "".encode("idna")
 
     def probe(self) -> None:
         """Raise DeliveryError if nothing answers, sooner than a delivery would."""
-        if brokers := self.settings.get("KAFKA"):
-            _connect_to_any(brokers)
+        if kafka := self.settings.kafka:
+            _connect_to_any(kafka["bootstrap.servers"])
             return
         try:
             api.request(self.settings, "send", "/healthz", timeout=_PROBE_TIMEOUT_S)
         except api.ServerError as error:
             if error.status is None:
-                raise transport.DeliveryError(str(error)) from error
+                raise DeliveryError(str(error), brief=error.brief) from error
 
-    def ship_batch(self, own: list[Sealed], others: Iterator[Path]) -> bool:
-        """Ship about one request's worth, this process's own first. False if there was nothing."""
-        contents: list[tuple[Sealed, bytes]] = []
-        mine = own[:_FILES_AT_ONCE]
-        others = (path for path in others if path not in self._undeletable)
+    def ship_own(self, own: list[Sealed]) -> None:
+        """Ship about one request's worth from the front of this process's segments, and take it off."""
         with ExitStack() as claims:
-            size = 0
-            for segment, content in _read(mine, others, claims):
-                contents.append((segment, content))
-                size += len(content)
-                if size >= REQUEST_BYTES // 2 or len(contents) >= _FILES_AT_ONCE:
-                    break
-            self._send(
-                parcel
-                for number, (segment, content) in enumerate(contents)
-                for parcel in self._parcels(segment, content, own=number < len(mine))
-            )
-        self.events_adopted += sum(segments.count_events(content) for _, content in contents[len(mine) :])
-        for segment, _ in contents:
-            if isinstance(segment, Path):
+            batch = _batch((segment, self._read_own(segment, claims)) for segment in own[:_FILES_AT_ONCE])
+            self._ship(batch, own=True)
+        self._delete(batch)
+        del own[: len(batch)]
+
+    def ship_others(self, paths: Iterator[Path]) -> bool:
+        """Ship about one request's worth of what no other process is using. False if there was nothing."""
+        with ExitStack() as claims:
+            batch = _batch((path, content) for path in paths if (content := self._adopt(path, claims)))
+            self._ship(batch, own=False)
+        self._delete(batch)
+        self.events_adopted += sum(segments.count_events(content) for _, content in batch)
+        return bool(batch)
+
+    def ship_set_aside(self) -> None:
+        """Offer again the dead letters that were kept on this host."""
+        for path in segments.listing(set_aside.folder_in(self.folder)):
+            if (refusals := set_aside.read(path)) and not self.sender.offer_refusals(refusals):
+                with suppress(OSError):
+                    path.unlink()
+
+    def _read_own(self, segment: Sealed, claims: ExitStack) -> bytes:
+        if isinstance(segment, bytes):
+            return segment
+        try:
+            # Whoever else has claimed it may be stuck, and a repeat is harmless: send it regardless.
+            return self._claim(segment, claims) or segments.read(segment)
+        except OSError as error:
+            return self._pass_over(segment, error)
+
+    def _adopt(self, path: Path, claims: ExitStack) -> bytes:
+        try:
+            return b"" if path in self._undeletable or path in self.unreadable else self._claim(path, claims)
+        except OSError as error:
+            return self._pass_over(path, error)
+
+    @staticmethod
+    def _claim(path: Path, claims: ExitStack) -> bytes:
+        if not (file := segments.claim(path)):
+            return b""
+        claims.callback(segments.release, file)
+        return file.readall()
+
+    def _pass_over(self, path: Path, error: OSError) -> bytes:
+        """A file that cannot be read, such as another user's, stays where it is."""
+        if error.errno in _NOT_THE_FILES_FAULT:
+            raise DeliveryError(f"cannot read the spool ({error.strerror})", brief=True) from error
+        if not isinstance(error, FileNotFoundError):
+            self.unreadable[path] = error.strerror or str(error)
+        return b""
+
+    def _ship(self, batch: list[tuple[Sealed, bytes]], own: bool) -> None:
+        parcels: list[Parcel] = []
+        refusals: list[Refusal] = []
+        for segment, content in batch:
+            origin = f"spool {segment if isinstance(segment, Path) else 'in memory'}"
+            parcels += map(Parcel._make, pack(content, self.format, refusals, origin, own))
+        reasons = [refusal.reason for refusal in refusals]
+        for request in _requests(parcels):
+            said, refused = self.sender.offer(request)
+            reasons += said
+            refusals += refused
+        if refusals:
+            self._set_aside(refusals)
+        if reasons:
+            say(f"some events went to dead_letters: {reasons[0]}")
+
+    def _set_aside(self, refusals: list[Refusal]) -> None:
+        """Dead letters that the destination will not take must not hold up the events behind them."""
+        try:
+            refusals = self.sender.offer_refusals(refusals)
+        except DeliveryError as error:
+            if error.brief:
+                raise
+        if refusals:
+            try:
+                path = set_aside.keep(self.folder, self.settings.destination, refusals)
+                say(f"dead letters that the destination did not take are kept in {path.parent}")
+            except OSError as error:
+                say(f"dead letters that the destination did not take could not be kept ({error.strerror})")
+
+    def _delete(self, batch: list[tuple[Sealed, bytes]]) -> None:
+        for segment, content in batch:
+            if isinstance(segment, Path) and segment not in self.unreadable:
                 try:
-                    segment.unlink(missing_ok=True)
+                    segment.unlink()
+                    usage.note(self.folder, len(content), 0)
+                except FileNotFoundError:
+                    pass
                 except OSError:
                     self._undeletable.add(segment)
-        del own[: min(len(mine), len(contents))]
-        return bool(contents)
-
-    def _parcels(self, segment: Sealed, content: bytes, own: bool) -> list[transport.Parcel]:
-        if own:
-            with suppress(ValueError):
-                return [transport.Parcel(*parcel) for parcel in pack(content, self.format)]
-        damaged: list[bytes] = []  # a power cut can leave anything in a file
-        parcels = [transport.Parcel(*parcel) for parcel in pack(content, self.format, damaged)]
-        if damaged:
-            origin = f"spool {segment if isinstance(segment, Path) else 'in memory'}"
-            self.sender.send_refusals([Refusal(origin, f"{len(damaged)} damaged lines", b"\n".join(damaged))])
-        return parcels
-
-    def _send(self, parcels: Iterable[transport.Parcel]) -> None:
-        requests: list[list[transport.Parcel]] = []
-        size = REQUEST_BYTES
-        for parcel in parcels:
-            if size + len(parcel.payload) >= REQUEST_BYTES:
-                requests.append([])
-                size = 0
-            requests[-1].append(parcel)
-            size += len(parcel.payload) + 4
-        for request in requests:
-            if refused := self.sender.send(request):
-                say(f"some events went to dead_letters: {refused[0]}")
 
 
-def _read(own: list[Sealed], others: Iterator[Path], claims: ExitStack) -> Iterator[tuple[Sealed, bytes]]:
-    for segment in own:
-        content = segment if isinstance(segment, bytes) else b""
-        if isinstance(segment, Path):
-            # Whoever else has claimed it may be stuck, and a repeat is harmless: send it regardless.
-            with suppress(FileNotFoundError):
-                if file := segments.claim(segment):
-                    claims.callback(segments.release, file)
-                content = segment.read_bytes()
-        yield segment, content
-    for path in others:
-        with suppress(PermissionError):  # another user's
-            if path not in own and (file := segments.claim(path)):
-                claims.callback(segments.release, file)
-                yield path, file.readall()
+def _batch(contents: Iterable[tuple[Sealed, bytes]]) -> list[tuple[Sealed, bytes]]:
+    batch, size = [], 0
+    for segment, content in contents:
+        batch.append((segment, content))
+        size += len(content)
+        if size >= REQUEST_BYTES // 2 or len(batch) >= _FILES_AT_ONCE:
+            break
+    return batch
+
+
+def _requests(parcels: Iterable[Parcel]) -> list[list[Parcel]]:
+    requests: list[list[Parcel]] = []
+    size = REQUEST_BYTES
+    for parcel in parcels:
+        if size + len(parcel.payload) >= REQUEST_BYTES:
+            requests.append([])
+            size = 0
+        requests[-1].append(parcel)
+        size += len(parcel.payload) + 4
+    return requests
 
 
 def _connect_to_any(brokers: str) -> None:
@@ -117,8 +177,8 @@ def _connect_to_any(brokers: str) -> None:
         host, _, port = broker.strip().split("://")[-1].rpartition(":")
         address = (host.strip("[]"), int(port)) if host and port.isdigit() else (port, 9092)
         try:
-            socket.create_connection(address, _PROBE_TIMEOUT_S).close()
+            api.open_socket(address, _PROBE_TIMEOUT_S).close()
             return
         except OSError as error:
             trouble = error
-    raise transport.DeliveryError(f"cannot reach Kafka at {brokers} ({trouble})")
+    raise DeliveryError(f"cannot reach Kafka at {brokers} ({trouble})")

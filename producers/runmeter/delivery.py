@@ -1,19 +1,22 @@
 """This process's spools and shippers, one pair for each set of settings."""
 
+import math
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from runmeter import segments, shipper
-from runmeter.notices import say
-from runmeter.settings import Settings
+from runmeter import segments
+from runmeter.courier import load_code
+from runmeter.notices import contained, say
+from runmeter.settings import SettingError, Settings
 from runmeter.shipper import Shipper
 from runmeter.spool import Spool
 
 DEFAULT_SPOOL_MB = 512
-EXIT_WAIT_S = 1.8  # so that the whole exit takes under 2 s
+EXIT_WAIT_S = 1.8  # so that the whole exit takes under 2 s when the destination takes nothing
 LAST_CHANCE_WAIT_S = 10
+_NOWHERE = Path(os.devnull)  # as a spool's folder, it keeps events in memory
 
 _shippers: dict[tuple[tuple[str, str], ...], Shipper] = {}
 
@@ -22,29 +25,42 @@ def spool_for(settings: Settings) -> Spool:
     shaping = ("HOME", "URL", "TOKEN", "KAFKA", "FORMAT", "SPOOL_MB", "EXIT_WAIT")
     key = tuple(sorted(item for item in settings.values.items() if item[0].startswith(shaping)))
     if key not in _shippers:
-        folder = segments.folder_for(settings)
+        destination = settings.destination
+        try:
+            folder = segments.folder_for(settings)
+        except SettingError as error:
+            say(str(error))
+            folder = _NOWHERE
         cap = int(max(_number(settings, "SPOOL_MB", DEFAULT_SPOOL_MB), 0.1) * 2**20)
         if (settings.get("FORMAT") or "json").lower() not in ("json", "avro"):
             say("RUNMETER_FORMAT must be json or avro; using json")
             settings = settings.override(FORMAT="json")
-        _shippers.setdefault(key, Shipper(settings, Spool(folder, settings.destination, cap), folder))
+        # On the job's thread. Imports in the background would race with its forks, its closing of
+        # descriptors and its change of user.
+        with contained("prepare to ship events"):
+            load_code(settings)
+        _shippers.setdefault(key, Shipper(settings, Spool(folder, destination, cap), folder))
     return _shippers[key].spool
 
 
 def drain(timeout: float) -> bool:
-    deadline = time.monotonic() + timeout
-    drained = [one.drain(deadline - time.monotonic()) for one in _started()]
+    began = time.monotonic()
+    drained = [one.drain(began, timeout) for one in _hurried()]
     return all(drained)
 
 
-def drain_at_exit() -> None:
+def drain_at_exit(stopping: bool = False) -> None:
+    """Wait briefly, and then for as long as the destination keeps taking this job's events.
+
+    RUNMETER_EXIT_WAIT sets a limit instead, and so does `stopping`, for a job that was told to stop.
+    """
     began = time.monotonic()
-    for one in _started():
-        one.spool.seal()
+    for one in _hurried():
         doomed = _ends_with_this_process(one.folder)
         usual = LAST_CHANCE_WAIT_S if doomed or one.spool.holds_memory else EXIT_WAIT_S
         wait = _number(one.settings, "EXIT_WAIT", usual)
-        one.drain(began + wait - time.monotonic(), persist=doomed or wait > usual)
+        longest = wait if one.settings.get("EXIT_WAIT") else LAST_CHANCE_WAIT_S if stopping else math.inf
+        one.drain(began, wait, persist=doomed or wait > usual, longest=longest)
         if count := _pending(one.spool):
             fate = (
                 "and will be lost"
@@ -54,22 +70,32 @@ def drain_at_exit() -> None:
             say(f"{count} events are pending ({one.trouble or 'out of time'}) {fate}")
 
 
+def holds_memory() -> bool:
+    """Whether any events are where no other process can ship them from."""
+    for one in list(_shippers.values()):
+        one.spool.seal()
+    return any(one.spool.holds_memory for one in list(_shippers.values()))
+
+
 def after_fork() -> None:
     for one in _shippers.values():
         one.after_fork()
 
 
 def pause_loading() -> None:
-    shipper.loading.acquire(timeout=5)
+    pass
 
 
 def resume_loading() -> None:
-    with suppress(RuntimeError):
-        shipper.loading.release()
+    pass
 
 
-def _started() -> list[Shipper]:
-    return [one for one in list(_shippers.values()) if one.started]
+def _hurried() -> list[Shipper]:
+    """Those in use, all set going before any is waited for."""
+    started = [one for one in list(_shippers.values()) if one.started]
+    for one in started[1:]:
+        one.hurry()
+    return started
 
 
 def _number(settings: Settings, name: str, default: float) -> float:
@@ -87,7 +113,7 @@ def _pending(spool: Spool) -> str | None:
     count = 0
     for segment in sample:
         with suppress(OSError):
-            count += segments.count_events(segment if isinstance(segment, bytes) else segment.read_bytes())
+            count += segments.count_events(segment if isinstance(segment, bytes) else segments.read(segment))
     if not count:
         return None
     return f"{count:,}" if sample == sealed else f"about {count * len(sealed) // len(sample):,}"

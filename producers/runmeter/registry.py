@@ -1,6 +1,8 @@
 """Confluent Schema Registry: a zero byte and a schema's id take the place of its fingerprint."""
 
 import base64
+import math
+import time
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -34,12 +36,15 @@ class SchemaRegistry:
     def of(cls, settings: Settings) -> "SchemaRegistry | None":
         return cls(url) if (url := settings.get("SCHEMA_REGISTRY")) else None
 
-    def frame(self, payload: bytes) -> bytes:
-        """An Avro message in the registry's framing. Anything else is returned as it is."""
+    def frame(self, payload: bytes, deadline: float = math.inf) -> bytes:
+        """An Avro message in the registry's framing. Anything else is returned as it is.
+
+        The registry is not waited for past `deadline`, by `time.monotonic`.
+        """
         if not payload.startswith(avro_prefix()):
             return payload
         if not self._prefix:
-            self._prefix = REGISTRY_MARKER + self._own_id().to_bytes(4)
+            self._prefix = REGISTRY_MARKER + self._own_id(deadline).to_bytes(4)
         return self._prefix + payload[len(avro_prefix()) :]
 
     def schema(self, schema_id: int) -> dict[str, Any] | None:
@@ -47,18 +52,19 @@ class SchemaRegistry:
         answer = self._ask(f"/schemas/ids/{schema_id}", None, "schema", missing=(_NO_SUCH_SCHEMA,))
         return answer if "schema" in answer else None
 
-    def _own_id(self) -> int:
+    def _own_id(self, deadline: float) -> int:
         """Looked up first, since job hosts are often not allowed to register schemas."""
         body = msgspec.json.encode({"schema": AVRO_SCHEMA_PATH.read_text()})
-        answer = self._ask(f"/subjects/{SUBJECT}", body, "id", missing=(40401, _NO_SUCH_SCHEMA))
-        return int(
-            (answer if "id" in answer else self._ask(f"/subjects/{SUBJECT}/versions", body, "id"))["id"]
-        )
+        answer = self._ask(f"/subjects/{SUBJECT}", body, "id", (40401, _NO_SUCH_SCHEMA), deadline)
+        if "id" not in answer:
+            answer = self._ask(f"/subjects/{SUBJECT}/versions", body, "id", (), deadline)
+        return int(answer["id"])
 
     def _ask(
-        self, path: str, body: bytes | None, wanted: str, missing: tuple[int, ...] = ()
+        self, path: str, body: bytes | None, wanted: str, missing: tuple[int, ...], deadline: float = math.inf
     ) -> dict[str, Any]:
-        with api.exchange(self.url, path, self.headers, body, TIMEOUT_S) as response:
+        timeout = max(0.001, min(TIMEOUT_S, deadline - time.monotonic()))
+        with api.exchange(self.url, path, self.headers, body, timeout) as response:
             try:
                 answer = msgspec.json.decode(response.read(), type=dict[str, Any])
             except msgspec.DecodeError:

@@ -1,9 +1,9 @@
 """The files of a spool.
 
 A segment, format 1, is lines of text. `#TAG MESSAGE` declares an emitter, as a JSON message with no
-events, and `TAG EVENT` is one of its events. Anything after the last newline is to be ignored. Its
-writer holds a lock on it, which the system releases however that process ends. Once unlocked it never
-changes, and anyone may ship and then delete it.
+events, and `TAG EVENT` is one of its events. `! REFUSAL` is a dead letter, as JSON. Anything after the
+last newline is to be ignored. Its writer holds a lock on it, which the system releases however that
+process ends. Once unlocked it never changes, and anyone may ship and then delete it.
 """
 
 import io
@@ -16,11 +16,17 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
+from runmeter.descriptors import GuardedFile
+from runmeter.descriptors import open_private as open_private
 from runmeter.settings import Settings
+from runmeter_schemas.events import Refusal
 
 SUFFIX = ".v1"
 DESTINATION_FILE = "destination"
-_BLOCK_BYTES = 4096
+REFUSAL_TAG = b"!"
+_MAP_FIXED = 0x10
 
 if sys.platform == "win32":
     import msvcrt
@@ -46,15 +52,20 @@ def folder_for(settings: Settings) -> Path:
     return settings.home / "spool" / f"{readable[:60]}-{zlib.crc32(os.fsencode(destination)):08x}"
 
 
-def create(folder: Path, destination: str) -> tuple[Path, io.FileIO]:
+def new_name() -> str:
+    """Names sort by age."""
+    return f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
+
+
+def create(folder: Path, destination: str) -> tuple[Path, GuardedFile]:
     if not _size(folder / DESTINATION_FILE):  # a full disk leaves it empty
         for private in (folder.parent.parent, folder.parent, folder):
             private.mkdir(0o700, parents=True, exist_ok=True)
-        with io.FileIO(folder / DESTINATION_FILE, "w", opener=open_private) as note:
+        with GuardedFile(folder / DESTINATION_FILE, "w") as note:
             note.write(os.fsencode(destination))
     while True:
-        path = folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
-        file = io.FileIO(path, "x+", opener=open_private)
+        path = folder / new_name()
+        file = GuardedFile(path, "x+")
         # A shipper that gets to it first takes it for one that was left empty, and deletes it.
         try:
             set_lock(file, True)
@@ -88,22 +99,36 @@ def _size(path: Path) -> int:
         return 0
 
 
-def open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
 def map_for_writing(path: Path, file: io.FileIO, size: int) -> mmap.mmap | None:
     """Memory that is the file itself, so that a line costs no system call and still outlives a kill.
 
     Only where space can be set aside for certain: elsewhere a full disk would crash the writer.
     """
     if sys.platform == "linux" and file_system(path.parent) in ("ext4", "xfs", "tmpfs"):
-        with suppress(OSError):
+        with suppress(OSError, ImportError):
             os.posix_fallocate(file.fileno(), 0, size)
-            mapped = mmap.mmap(file.fileno(), size)
+            mapped = _map_with_no_descriptor(file, size)
             mapped.seek(file.tell())
             return mapped
     return None
+
+
+def _map_with_no_descriptor(file: io.FileIO, size: int) -> mmap.mmap:
+    """Python's own mapping of a file keeps a descriptor, and later closes whatever has that number.
+
+    So the file is mapped over plain memory. The mapping holds the file's lock even if the job closes it.
+    """
+    import ctypes
+
+    mapped = mmap.mmap(-1, size)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(mapped))
+    call = ctypes.CDLL(None).mmap
+    call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    call.restype = ctypes.c_void_p
+    access, sharing = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+    if call(address, size, access, sharing, file.fileno(), 0) != address:
+        raise OSError(0, "the file cannot be mapped")
+    return mapped
 
 
 @cache
@@ -118,10 +143,15 @@ def file_system(folder: Path) -> str | None:
     return next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None)
 
 
-def claim(path: Path) -> io.FileIO | None:
+def read(path: Path) -> bytes:
+    with GuardedFile(path) as file:
+        return file.readall()
+
+
+def claim(path: Path) -> GuardedFile | None:
     """Open and lock a segment, unless it is gone, empty, or another process is writing or shipping it."""
     try:
-        file = io.FileIO(path)
+        file = GuardedFile(path)
     except FileNotFoundError:
         return None
     try:
@@ -144,19 +174,26 @@ def release(file: io.FileIO) -> None:
         set_lock(file, False)
 
 
+def names(folder: Path) -> list[str]:
+    """Oldest first. Nothing, for a folder that is missing or cannot be read."""
+    try:
+        return sorted(name for name in os.listdir(folder) if name.endswith(SUFFIX))  # noqa: PTH208  (faster)
+    except OSError:
+        return []
+
+
 def listing(folder: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(folder.glob(f"*{SUFFIX}"))
+    return [folder / name for name in names(folder)]
 
 
-def disk_usage(folder: Path) -> int:
-    total = 0
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):
-                total += max(entry.stat().st_size, _BLOCK_BYTES) if entry.name.endswith(SUFFIX) else 0
-    return total
+def refusal_line(refusal: Refusal) -> bytes:
+    return b"%b %b\n" % (REFUSAL_TAG, msgspec.json.encode(refusal))
 
 
 def count_events(content: bytes) -> int:
-    return max(0, content.count(b"\n") - content.count(b"\n#") - 1)
+    """Dead letters among them."""
+    return content.count(b"\n") - content.count(b"\n#") - (content.startswith(b"#") and b"\n" in content)
+
+
+def has_ending(content: bytes) -> bool:
+    return b'"kind":"run_end"' in content

@@ -1,28 +1,26 @@
-"""The thread that empties a spool, and the bounded wait for it."""
+"""The thread that empties a spool, and the wait for it."""
 
 import os
-import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
 
-from runmeter import segments
+from runmeter import background, segments
+from runmeter.courier import Courier
 from runmeter.settings import Settings
-from runmeter.spool import Spool
-
-if TYPE_CHECKING:
-    from runmeter.courier import Courier
+from runmeter.spool import Sealed, Spool
 
 LINGER_S = 0.15
 MAX_BACKOFF_S = 15
 PROBE_GRACE_S = 0.3  # how long a destination that was down gets to show that it is back
+BRIEF_TROUBLE_S = 1.8  # how long a destination that says that it is busy is tried again
 _SILENT_S = 5  # a request unanswered for this long means the destination is down
 _REMEMBER_SILENCE_S = 60
+_SEARCHED_FOR_ENDINGS = 32  # of the newest segments
 
-# Held while the thread imports. A fork made then would inherit a module locked for ever.
-loading = threading.RLock()
 _inherited: list[object] = []  # destroying a Kafka client in a fork can hang
 
 
@@ -40,8 +38,10 @@ class Shipper:
         self.trouble = ""
         self.started = False
         self._calls: SimpleQueue[bool] = SimpleQueue()  # True is urgent; safe in signal handlers
-        self._down = self._newest_first = False
+        self._down = self._brief = self._hurried = self._in_backlog = False
+        self._first_name = segments.new_name()  # older segments are a backlog, and not this job's
         self._waiting_since: float | None = None
+        self._progress_at = 0.0
         self._passes_begun = self._passes_ended = 0
 
     def after_fork(self) -> None:
@@ -50,19 +50,31 @@ class Shipper:
         self.spool.after_fork()
         self._start_idle()
 
-    def drain(self, timeout: float, persist: bool = False) -> bool:
-        """Wait until all is shipped or, unless `persist`, the destination is seen to be down."""
-        deadline = time.monotonic() + timeout
+    def hurry(self) -> None:
+        """Ship all that is recorded now, the endings of runs first."""
         self.spool.seal()
-        self._newest_first = True
-        awaited = self._passes_begun + 1
+        self._hurried = True
         self._wake(urgent=True)
-        while time.monotonic() < deadline:
+
+    def drain(self, began: float, wait: float, persist: bool = False, longest: float = 0) -> bool:
+        """Wait until all is shipped or, unless `persist`, the destination is seen to be down.
+
+        The wait ends `wait` seconds after `began`, or up to `longest` seconds after it while the
+        destination keeps taking this job's events.
+        """
+        awaited, pause = self._passes_begun + 1, 0.05
+        self.hurry()
+        owed = set(self.spool.sealed)
+        while (now := time.monotonic()) < began + (
+            max(wait, longest) if self._is_taking(owed, began) else wait
+        ):
             if self._passes_ended >= awaited:
-                if not (self.trouble and persist):
-                    return not self.trouble
-                time.sleep(0.2)
-                awaited = self._passes_begun + 1
+                if not self.trouble:
+                    return True
+                if not (persist or (self._brief and now < max(began, self._progress_at) + BRIEF_TROUBLE_S)):
+                    return False
+                time.sleep(pause)
+                awaited, pause = self._passes_begun + 1, min(2 * pause, 0.2)
                 self._wake(urgent=True)
             elif not persist and self._waited() > (PROBE_GRACE_S if self._down else _SILENT_S):
                 break
@@ -74,16 +86,27 @@ class Shipper:
             self.trouble = self.trouble or f"no answer from {self.spool.destination}"
         return False
 
+    def _is_taking(self, owed: set[Sealed], began: float) -> bool:
+        """Whether the destination has just taken something, and this job or its workers have more."""
+        upcoming = self.spool.sealed[:1]
+        has_more = upcoming[0] in owed if upcoming else not self._in_backlog
+        return has_more and self._last_progress() > max(began, time.monotonic() - _SILENT_S)
+
+    def _last_progress(self) -> float:
+        """Part of a batch counts too, unless this is a repeat of one that failed."""
+        partly = self._courier.sender.acknowledged_at if self._courier and not self.trouble else 0
+        return max(self._progress_at, partly)
+
     def _waited(self) -> float:
         since = self._waiting_since
-        return 0 if since is None else time.monotonic() - since
+        return 0 if since is None else time.monotonic() - max(since, self._last_progress())
 
     def _wake(self, urgent: bool = False) -> None:
         self._calls.put(urgent)
         if not self.started:
             self.started = True
             with suppress(RuntimeError):  # no thread can be had: the events stay for the next client
-                threading.Thread(target=self._work, name="runmeter-shipper", daemon=True).start()
+                background.start(self._work)
 
     def _work(self) -> None:
         with suppress(OSError):
@@ -99,9 +122,13 @@ class Shipper:
                 self._ship_all()
                 self.trouble, backoff = "", 0
             except Exception as error:
+                self._progress_at = self._last_progress()
+                self._brief = getattr(error, "brief", False)
+                self._down, backoff = not self._brief, min(backoff * 2 or 0.25, MAX_BACKOFF_S)
                 self.trouble = str(error) or type(error).__name__
-                self._down, backoff = True, min(backoff * 2 or 0.25, MAX_BACKOFF_S)
                 self.spool.save_memory()
+            if self._courier:  # Kafka's client would go on using descriptors that the job has closed
+                self._courier.sender.disconnect()
             self._waiting_since = None
             self._passes_ended = self._passes_begun
 
@@ -114,11 +141,7 @@ class Shipper:
 
     def _ship_all(self) -> None:
         first = self._courier is None
-        if self._courier is None:
-            with loading:
-                from runmeter.courier import Courier
-
-                self._courier = Courier(self.settings)
+        self._courier = self._courier or Courier(self.settings, self.folder)
         if self.spool.is_mapped:
             self.spool.seal()
         if self._down or (first and self.settings.kafka):  # Kafka's client hides a refused connection
@@ -127,19 +150,43 @@ class Shipper:
             self._down = False
             with suppress(OSError):
                 self._silence_note.unlink()
-        # Newest first: what this job's workers have just left matters more than an old backlog.
-        others = reversed(segments.listing(self.folder))
         if not self.trouble or not self.spool.sealed:  # retries must not make a file each
             self.spool.seal()
         seal_at = time.monotonic() + 1
-        own = self.spool.sealed
+        own, others = self.spool.sealed, self._ship_others(self._courier)
         while True:
-            if self._newest_first and own:  # so that a run's end does not wait behind its backlog of lines
-                self._newest_first = False
-                own.insert(0, own.pop())
+            if self._hurried:
+                self._hurried = False
+                _put_endings_first(own)
+                others = self._ship_others(self._courier)  # the job's workers may have left more
             self._waiting_since = time.monotonic()
-            if not self._courier.ship_batch(own, others):
+            if own:
+                self._in_backlog = False
+                self._courier.ship_own(own)
+            elif not next(others, False):
                 return
+            self._progress_at = time.monotonic()
             if self.trouble or (not own and time.monotonic() > seal_at):
                 self.trouble, seal_at = "", time.monotonic() + 1
                 self.spool.seal()
+
+    def _ship_others(self, courier: Courier) -> Iterator[bool]:
+        """A batch at each step. Newest first: what this job's workers left matters more than a backlog."""
+        names = reversed(segments.names(self.folder))
+        for is_backlog, group in groupby(names, lambda name: name < self._first_name):
+            paths = (self.folder / name for name in group)
+            while True:
+                self._in_backlog = is_backlog
+                if not courier.ship_others(paths):
+                    break
+                yield True
+
+
+def _put_endings_first(own: list[Sealed]) -> None:
+    """A run whose ending has arrived has its status, and shows how many of its events are missing."""
+    if (count := len(own)) > 1:
+        for position in range(max(0, count - _SEARCHED_FOR_ENDINGS), count):
+            segment = own[position]
+            with suppress(OSError):
+                if segments.has_ending(segment if isinstance(segment, bytes) else segments.read(segment)):
+                    own.insert(0, own.pop(position))

@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import os
 import sys
 import threading
 import time
@@ -9,15 +10,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from runmeter import segments
+from runmeter import segments, usage
+from runmeter.descriptors import GuardedFile
 from runmeter.notices import say
-from runmeter_schemas.events import Event
+from runmeter_schemas.events import Event, Refusal
+from runmeter_schemas.limits import MAX_TEXT_BYTES
 
 HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 SEGMENT_BYTES = 850_000
 MEMORY_BYTES = 32 * 2**20  # the cap while the disk cannot be written
 _BUSY_BYTES = 16_000  # a segment that reaches this size within a second is worth mapping
 _RECOUNT_S = 0.5
+_EXACT_COUNTS = 16  # how often a long backlog is counted file by file, on its way to the cap
 _DISK_RETRY_S = 5
 
 # The share of the cap that each kind of event may fill, so that the least telling go first.
@@ -34,11 +38,12 @@ class _Draft:
 
     def __init__(self) -> None:
         self.writer: io.FileIO | mmap.mmap | io.BytesIO = io.BytesIO()
-        self.file: tuple[Path, io.FileIO] | None = None
+        self.file: tuple[Path, GuardedFile] | None = None
         self.declared: set[bytes] = set()
         self.size = 0
         self.unchecked_size = 0  # how far it may grow before it needs another look
         self.lock_free_size = 0
+        self.tallied_size = 0
         self.opened_at = 0.0
 
     def close(self) -> Sealed:
@@ -46,12 +51,29 @@ class _Draft:
             self.writer.seek(0)
             return self.writer.read(self.size)
         path, file = self.file
-        if self.writer is not file:
-            self.writer.close()
+        sealed: Sealed = path
+        self.writer.close()
         with suppress(OSError):
-            file.truncate(self.size)
+            if os.access(path, os.R_OK, effective_ids=os.access in os.supports_effective_ids):
+                os.truncate(path, self.size)
+            else:  # it was deleted, or the job has changed its user
+                file.seek(0)
+                sealed = file.readall()[: self.size]
         segments.release(file)
-        return path
+        usage.note(path.parent, self.tallied_size, self.size)
+        return sealed
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the job has closed the descriptor that lines are written to."""
+        return self.file is not None and isinstance(self.writer, io.FileIO) and not self.file[1].is_ours
+
+    def is_in_place(self) -> bool:
+        """A cheap sign that the descriptor is still this segment's: it stands where the last line ended."""
+        try:
+            return self.writer.tell() == self.size
+        except (OSError, ValueError):
+            return False
 
 
 class Spool:
@@ -95,7 +117,11 @@ class Spool:
                 pass
         with self.lock:
             draft = self._draft
-            if draft.size + length < draft.unchecked_size and declaration in draft.declared:
+            try:  # `is_in_place`, inline because most log calls come this way
+                in_place = draft.writer.tell() == draft.size
+            except (OSError, ValueError):
+                in_place = False
+            if in_place and draft.size + length < draft.unchecked_size and declaration in draft.declared:
                 draft.size += length
                 try:
                     if draft.writer.write(line) == length:
@@ -107,7 +133,7 @@ class Spool:
             # Taken out of reach, so that a handler which logs meanwhile gets a segment of its own.
             draft, self._draft = self._draft, _Draft()
             try:
-                if draft.size + len(declaration) + length > self._segment_bytes:
+                if draft.size + len(declaration) + length > self._segment_bytes or draft.is_lost:
                     full, draft = draft, _Draft()
                     self._finish(full)
                 opening = not draft.declared
@@ -120,6 +146,15 @@ class Spool:
             self.on_activity()
         return kept
 
+    def set_aside(self, origin: str, reason: str, payload: bytes = b"") -> None:
+        """Keep what could not be recorded, with its cause, for `dead_letters`. It never raises."""
+        with suppress(Exception):
+            texts = (
+                text[:MAX_TEXT_BYTES].encode(errors="backslashreplace").decode() for text in (origin, reason)
+            )
+            refusal = Refusal(next(texts), next(texts), payload[:MAX_TEXT_BYTES])
+            self.append(b"", segments.refusal_line(refusal), Event(0, 0, "log", level="error"))
+
     def end(self) -> Place:
         """Where the next line will go, if it fits."""
         return self._draft, self._draft.size
@@ -127,7 +162,7 @@ class Spool:
     def overwrite(self, place: Place, line: bytes) -> bool:
         """Replace a line with one of its length, unless its segment is sealed. The caller holds the lock."""
         draft = self._draft
-        if place[0] is not draft:
+        if not draft.is_in_place() or place[0] is not self._draft:
             return False
         self._draft = _Draft()
         try:
@@ -151,12 +186,13 @@ class Spool:
         """Move what waits in memory to the disk, if that has room again. For the shipper's thread only."""
         for place, segment in enumerate(self.sealed):
             if self.folder and isinstance(segment, bytes):
-                if segments.disk_usage(self.folder) + len(segment) > self.cap * _ROUTINE_SHARE:
+                if usage.estimate(self.folder) + len(segment) > self.cap * _ROUTINE_SHARE:
                     return  # the rest is kept for the events that matter most
                 try:
                     self.sealed[place] = segments.save(self.folder, self.destination, segment)
                 except OSError:
                     return
+                usage.note(self.folder, 0, len(segment))
                 self._recount_at = 0
 
     @property
@@ -187,12 +223,15 @@ class Spool:
             self._others, self._recount_at = self._count_others(draft, on_disk), now + _RECOUNT_S
         text = line if declaration in draft.declared else declaration + line
         if self._others + size + len(text) > cap * _share(event):
+            if on_disk and self.folder and _share(event) == 1:  # from memory, the run may still be recorded
+                self._disk_retry_at, self._recount_at = now + _DISK_RETRY_S, 0
+                return None
             say("the spool is full, so events are being dropped; `runs.events_dropped` counts them")
             return False
         try:
             if on_disk and self.folder and not draft.file:
                 draft.file = segments.create(self.folder, self.destination)
-                draft.writer, draft.opened_at = draft.file[1], now
+                draft.writer, draft.opened_at = io.FileIO(draft.file[1].fileno(), "r+", closefd=False), now
             draft.declared.add(declaration)
             draft.size += len(text)
             if draft.writer.write(text) != len(text):
@@ -203,6 +242,10 @@ class Spool:
             return None
         room = min(self._segment_bytes, int(cap * _ROUTINE_SHARE) - self._others)
         draft.unchecked_size = room if draft.size >= _BUSY_BYTES else min(room, _BUSY_BYTES)
+        if draft.file and draft.tallied_size < (reach := max(draft.size, draft.unchecked_size)):
+            # In advance, as the job may be killed.
+            usage.note(draft.file[0].parent, draft.tallied_size, reach, self.cap // _EXACT_COUNTS)
+            draft.tallied_size = reach
         busy = size < _BUSY_BYTES <= draft.size < room == self._segment_bytes and now - draft.opened_at < 1
         if busy and draft.file:
             draft.writer = segments.map_for_writing(*draft.file, room) or draft.writer
@@ -216,7 +259,7 @@ class Spool:
         if not on_disk:
             return sum(len(segment) for segment in self.sealed if isinstance(segment, bytes))
         own = len(draft.writer) if isinstance(draft.writer, mmap.mmap) else draft.size
-        return max(0, segments.disk_usage(self.folder) - own)
+        return max(0, usage.estimate(self.folder) - own)
 
 
 def _share(event: Event) -> float:

@@ -89,7 +89,8 @@ def test_a_container_with_no_volume_waits_for_the_server_to_return(host, gate):
 
 def test_logging_from_signal_handlers_threads_and_forks_at_once_loses_nothing(host):
     done = host.python("""
-        import signal, threading
+        import signal, threading, warnings
+        warnings.simplefilter('ignore')  # about forking while this script's own thread runs
         with runmeter.run(JOB + "ticks") as ticks, runmeter.run(JOB) as run:
             signal.signal(signal.SIGALRM, lambda *_: ticks.log.info("tick"))
             def chatter():
@@ -269,7 +270,7 @@ def test_a_shipper_that_meets_a_segment_before_its_writer_locks_it_takes_nothing
     def lock_late(file, held):
         monkeypatch.undo()
         os.utime(file.name, (0, 0))  # as if the job had been suspended, or the clock had jumped
-        Courier(Settings({})).ship_batch([], iter(segments.listing(tmp_path)))
+        Courier(Settings({}), tmp_path).ship_others(iter(segments.listing(tmp_path)))
         segments.set_lock(file, held)
 
     monkeypatch.setattr(segments, "set_lock", lock_late)

@@ -126,7 +126,7 @@ class Audit:
             payload = base64.b64decode(payload) if letter["encoding"] == "base64" else payload
             if mark := re.search(rb"poison-[0-9a-f]{12}", payload):
                 found[mark[0].decode()] += 1
-            elif letter["reason"] == "1 damaged lines" and b"\0" in payload:
+            elif letter["reason"].startswith("a damaged line") and b"\0" in payload:
                 self.totals["lines torn by a kill"] += 1
             else:
                 self.problems.append(f"a dead letter from {letter['origin']}: {letter['reason']}")

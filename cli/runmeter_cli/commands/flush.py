@@ -1,6 +1,5 @@
 import click
 
-from runmeter import segments
 from runmeter.settings import Settings
 
 
@@ -10,23 +9,22 @@ def command() -> None:
 
     Only events recorded for the present RUNMETER_URL or RUNMETER_KAFKA are sent.
     """
-    from runmeter.courier import Courier
+    from runmeter import segments, usage
+    from runmeter_cli import spools
 
     settings = Settings.load()
-    folder = segments.folder_for(settings)
-    courier = Courier(settings)
-    if waiting := segments.listing(folder):
-        courier.probe()
-    paths = iter(waiting)
-    while courier.ship_batch([], paths):
-        pass
+    courier = spools.empty(settings)
     click.echo(f"Shipped {courier.events_adopted:,} events to {settings.destination}.")
-    if busy := sum(path.exists() and path.stat().st_size > 0 for path in waiting):
+    for path, cause in courier.unreadable.items():
+        click.echo(f"{path} cannot be read: {cause}.", err=True)
+    if busy := len(set(segments.listing(courier.folder)).difference(courier.unreadable)):
         click.echo(f"{busy} spool files are in use by running processes, which will ship them.", err=True)
-    for note in folder.parent.glob(f"*/{segments.DESTINATION_FILE}"):
-        if note.parent != folder and (size := segments.disk_usage(note.parent)):
+    if kept := spools.describe_set_aside(courier.folder):
+        click.echo(f"{kept}.", err=True)
+    for folder, destination in spools.of_home(settings).items():
+        if folder != courier.folder and (size := usage.count(folder)):
             click.echo(
-                f"About {size:,} bytes wait for {note.read_text(errors='replace')}. "
+                f"About {size:,} bytes wait for {destination}. "
                 "To ship them, run this again with RUNMETER_URL or RUNMETER_KAFKA set to it.",
                 err=True,
             )

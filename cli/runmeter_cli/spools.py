@@ -1,0 +1,57 @@
+"""What commands do with the spools that jobs have left in this home."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from runmeter import segments, set_aside
+from runmeter.courier import Courier
+from runmeter.settings import Settings
+from runmeter.transport import DeliveryError, fit_to_keep
+
+_RETRY_PAUSES_S = (0.1, 0.2, 0.5, 1, 2, 4)
+
+
+def of_home(settings: Settings) -> dict[Path, str]:
+    """The folder and destination of each that this user may read."""
+    spools = {}
+    with suppress(OSError):
+        for folder in sorted(segments.folder_for(settings).parent.iterdir()):
+            with suppress(OSError):
+                spools[folder] = (folder / segments.DESTINATION_FILE).read_text(errors="replace")
+    return spools
+
+
+def empty(settings: Settings) -> Courier:
+    """Ship the spool of these settings, riding out brief trouble. An outage raises DeliveryError."""
+    courier = Courier(settings, segments.folder_for(settings))
+    pauses = iter(_RETRY_PAUSES_S)
+    while True:
+        try:
+            if waiting := segments.listing(courier.folder):
+                courier.probe()
+            paths = iter(waiting)
+            while courier.ship_others(paths):
+                pauses = iter(_RETRY_PAUSES_S)
+            break
+        except DeliveryError as error:
+            if not error.brief or not (pause := next(pauses, 0)):
+                raise
+            time.sleep(pause)
+    with suppress(DeliveryError):  # they stay, and are shown
+        courier.ship_set_aside()
+    return courier
+
+
+def describe_set_aside(spool: Path) -> str | None:
+    """The dead letters that are kept on this host, with the cause of the newest."""
+    folder, count, newest = set_aside.folder_in(spool), 0, None
+    for path in segments.listing(folder):
+        if refusals := set_aside.read(path):
+            count, newest = count + len(refusals), refusals[-1]
+    if not newest:
+        return None
+    return (
+        f"{count:,} dead letter(s) that the destination did not take are kept in {folder}. "
+        f"`runmeter flush` offers them again. The newest: {fit_to_keep(newest).reason}"
+    )
