@@ -15,7 +15,7 @@ from starlette.requests import Request
 
 from runmeter.settings import PREFIX, Scope, Settings
 from runmeter_cli.browser import open_if_at_a_desktop
-from runmeter_cli.local_kafka import KafkaUnavailable, local_kafka
+from runmeter_cli.local_kafka import KafkaUnavailable, private_kafka
 from runmeter_cli.process import sign_in_advice
 from runmeter_streams.tokens import Tokens
 from runmeter_warehouse.connection import Warehouse
@@ -63,7 +63,7 @@ class Demo(ExitStack):
         self.callback(shutil.rmtree, home, ignore_errors=True)
         self.tokens = DemoTokens(self.own, self.settings)
         try:
-            self.settings = self.settings.override(KAFKA=self.enter_context(local_kafka(home / "kafka")))
+            self.settings = self.settings.override(KAFKA=self.enter_context(private_kafka(self.settings)))
         except KafkaUnavailable as error:
             click.echo(f"Running with no broker: {error.message}.")
         return self

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -12,14 +13,21 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 import filelock
 import platformdirs
 
+from runmeter.descriptors import open_private
+from runmeter.settings import Settings
+from runmeter.transport import kafka_client
+
 VERSION = "4.4.0"
 COORDINATES = f"org.apache.kafka:kafka_2.13:{VERSION}+org.slf4j:slf4j-simple:1.7.36"
 START_TIMEOUT_S = 120
+USER = "runmeter"
+_SCRAM_ITERATIONS = 4096  # the least that Kafka allows; the password is random, so more would add nothing
 # Java is stopped when its standard input closes, so it goes even if this process is killed.
 STOP_WITH_PARENT = 'exec 3<&0; (read _ <&3; kill $$) & exec "$@"'
 
@@ -29,8 +37,27 @@ class KafkaUnavailable(click.ClickException):
 
 
 @contextmanager
+def private_kafka(settings: Settings) -> Iterator[str]:
+    """This home's broker, which only those who can read its `client.properties` may use. Yields its address.
+
+    Clients log in with SCRAM, which tells nothing to whoever takes the port while the broker is away.
+    Kafka can be given such a login only once it runs, so it has a plain one too, which is new at each start.
+    """
+    password = settings.local_kafka.get("sasl.password") or secrets.token_hex(32)
+    own_password = secrets.token_hex(32)
+    with local_kafka(settings.local_kafka_file.parent, _login_properties(own_password)) as address:
+        login = _client_properties(address, "SCRAM-SHA-256", password)
+        _set_password(_client_properties(address, "PLAIN", own_password), login)
+        _write_properties(settings.local_kafka_file, login)
+        yield address
+
+
+@contextmanager
 def local_kafka(folder: Path, extra_properties: Mapping[str, str] | None = None) -> Iterator[str]:
-    """Yields the broker's address, which stays the same between starts where it can."""
+    """A broker that is open to all, unless the properties say otherwise.
+
+    Yields its address, which stays the same between starts where it can.
+    """
     java = [
         _java(),
         "-Xmx512m",
@@ -40,12 +67,10 @@ def local_kafka(folder: Path, extra_properties: Mapping[str, str] | None = None)
         _classpath(),
     ]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
     port = _remembered_port(folder / "port")
     config = folder / "server.properties"
-    properties = {**_properties(folder, port), **(extra_properties or {})}
-    config.write_text(
-        "".join(f"{name}={value}\n" for name, value in properties.items()), "latin-1", "backslashreplace"
-    )
+    _write_properties(config, {**_properties(folder, port), **(extra_properties or {})})
     log_path = folder / "kafka.log"
     with log_path.open("wb") as log:
         if not (folder / "data" / "meta.properties").exists():
@@ -99,6 +124,60 @@ def _properties(folder: Path, port: int) -> dict[str, object]:
         "transaction.state.log.num.partitions": 1,
         "group.initial.rebalance.delay.ms": 0,
     }
+
+
+def _login_properties(password: str) -> dict[str, str]:
+    """A login on both listeners. They keep their names, which a folder's earlier starts have recorded."""
+    plain = (
+        "org.apache.kafka.common.security.plain.PlainLoginModule required "
+        f'username="{USER}" password="{password}" user_{USER}="{password}";'
+    )
+    return {
+        "listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
+        "inter.broker.listener.name": "PLAINTEXT",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.plaintext.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256",
+        "listener.name.plaintext.plain.sasl.jaas.config": plain,
+        "listener.name.plaintext.scram-sha-256.sasl.jaas.config": (
+            "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        ),
+        "listener.name.controller.plain.sasl.jaas.config": plain,
+    }
+
+
+def _client_properties(address: str, mechanism: str, password: str) -> dict[str, str]:
+    return {
+        "bootstrap.servers": address,
+        "security.protocol": "SASL_PLAINTEXT",
+        "sasl.mechanism": mechanism,
+        "sasl.username": USER,
+        "sasl.password": password,
+    }
+
+
+def _set_password(own_login: dict[str, str], login: dict[str, str]) -> None:
+    """Returns once the login works, which is a moment after the broker has agreed to it."""
+    from confluent_kafka import KafkaException, admin
+
+    quiet: dict[str, Any] = {"log_level": 0, "reconnect.backoff.max.ms": 200}
+    scram = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_256, _SCRAM_ITERATIONS)
+    change = admin.UserScramCredentialUpsertion(USER, scram, login["sasl.password"].encode())
+    try:
+        broker = kafka_client(admin.AdminClient, own_login | quiet)
+        broker.alter_user_scram_credentials([change], request_timeout=START_TIMEOUT_S)[USER].result()
+        kafka_client(admin.AdminClient, login | quiet).list_topics(timeout=START_TIMEOUT_S)
+    except KafkaException as error:
+        raise click.ClickException(f"Kafka did not take its password ({error})") from error
+
+
+def _write_properties(path: Path, properties: Mapping[str, object]) -> None:
+    """For its owner alone, and renamed into place so that no job meets half of it."""
+    draft = path.with_suffix(".new")
+    with open(draft, "w", encoding="latin-1", errors="backslashreplace", opener=open_private) as file:
+        file.writelines(f"{name}={value}\n" for name, value in properties.items())
+    draft.replace(path)
 
 
 def _java() -> str:

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing, suppress
 
 import click
 
-from runmeter.settings import DEFAULT_URL, SettingError, Settings
+from runmeter.settings import DEFAULT_URL, LOCAL_KAFKA, SettingError, Settings
 from runmeter.transport import DeliveryError
 from runmeter_cli import options
 
@@ -22,11 +22,11 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
     """Run everything in one process: gateway, worker, ClickHouse and dashboard."""
     from runmeter_cli import process
     from runmeter_cli.demo import Demo
-    from runmeter_cli.local_kafka import local_kafka
+    from runmeter_cli.local_kafka import private_kafka
     from runmeter_streams.tokens import Tokens
     from runmeter_warehouse.connection import Warehouse
 
-    if demo and (clickhouse or kafka not in (None, "local")):
+    if demo and (clickhouse or kafka not in (None, LOCAL_KAFKA)):
         raise click.UsageError("--demo keeps its data apart, so it cannot use your Kafka or ClickHouse")
     process.stop_like_ctrl_c()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -34,8 +34,8 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
         listener = stack.enter_context(process.listen(host, port))
         show = stack.enter_context(Demo(own)) if demo else None
         warehouse = stack.enter_context(closing(Warehouse(show.settings if show else own)))
-        if warehouse.settings.get("KAFKA") == "local":
-            address = stack.enter_context(local_kafka(warehouse.settings.home / "kafka"))
+        if warehouse.settings.get("KAFKA") == LOCAL_KAFKA:
+            address = stack.enter_context(private_kafka(warehouse.settings))
             warehouse.settings = warehouse.settings.override(KAFKA=address)
         tokens = show.tokens if show else Tokens(own)
         url = process.claim_url(own.override(TLS_CERT="", TLS_KEY="") if show else own, listener)
@@ -47,9 +47,10 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
                 show.run(url, warehouse)
             else:
                 click.echo(f"  Dashboard   {process.sign_in_advice(url, tokens)}")
-                shipping = threading.Timer(
-                    SPOOL_DELAY_S, _ship_spool, [own.override(URL=url, KAFKA="", TOKEN="")]
-                )
+                ways_in = [own.override(URL=url, KAFKA="", TOKEN="")]
+                if own.get("KAFKA"):
+                    ways_in += [own, warehouse.settings]  # `local` and its address have a spool each
+                shipping = threading.Timer(SPOOL_DELAY_S, _ship_spools, [ways_in])
                 shipping.daemon = True
                 shipping.start()
 
@@ -62,20 +63,20 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
         )
 
 
-def _ship_spool(settings: Settings) -> None:
+def _ship_spools(ways_in: list[Settings]) -> None:
     """What this account's jobs recorded while the server was down would otherwise wait for the next job."""
-    from runmeter import segments
-    from runmeter.courier import Courier
+    from runmeter_cli import spools
 
-    with suppress(DeliveryError, SettingError):
-        courier, paths = Courier(settings), iter(segments.listing(segments.folder_for(settings)))
-        while courier.ship_batch([], paths):
-            pass
+    for settings in ways_in:
+        with suppress(DeliveryError, SettingError):
+            spools.empty(settings)
 
 
 def _announce(url: str, settings: Settings, own: Settings) -> None:
     click.secho(f"runmeter is up at {url}", bold=True)
     click.echo(f"  Kafka       {settings.get('KAFKA') or 'none: events are stored as they arrive'}")
+    if own.get("KAFKA") == LOCAL_KAFKA and settings.get("KAFKA"):
+        click.echo(f"  Kafka login {settings.local_kafka_file}")
     click.echo(f"  ClickHouse  {'a server' if settings.get('CLICKHOUSE') else settings.home / 'clickhouse'}")
     click.echo(f"  Tokens      {own.served_url_file.parent}")
     if url != DEFAULT_URL:
