@@ -62,8 +62,8 @@ class ClickHouseFront:
 
 def serve(folder, port, certificate, users, grant):
     import chdb
-    import lz4.frame
     import uvicorn
+    from compression import zstd
     from starlette.applications import Starlette
     from starlette.concurrency import run_in_threadpool
     from starlette.responses import Response
@@ -114,11 +114,8 @@ def serve(folder, port, certificate, users, grant):
         given, body = dict(request.query_params), await request.body()
         if request.headers.get("content-type", "").startswith("multipart/form-data"):  # large parameters
             given, body = given | dict(await request.form()), b""
-        if request.headers.get("content-encoding") == "lz4":
-            frames, body = body, b""
-            while frames:
-                piece, used = lz4.frame.decompress(frames, return_bytes_read=True)
-                body, frames = body + piece, frames[used:]
+        if request.headers.get("content-encoding") == "zstd":
+            body = zstd.decompress(body)
         if users:
             login = base64.b64decode(request.headers.get("authorization", "").removeprefix("Basic ")).decode()
             user, _, password = login.partition(":")
