@@ -1,13 +1,12 @@
-import os
-import pty
 import signal
 import subprocess
 import sys
-import termios
+from functools import partial
 
 import pytest
 
-from tests.support.server import RUNMETER, eventually
+from tests.support.server import RUNMETER
+from tests.support.terminal import Terminal
 
 
 def wrapped(host, *command, options=()):
@@ -15,7 +14,7 @@ def wrapped(host, *command, options=()):
 
 
 def shell(host, script, **more):
-    return host.run(wrapped(host, "sh", "-c", script), **more)
+    return host.run(wrapped(host, "sh", "-c", script, options=["--record", "all"]), **more)
 
 
 def test_input_output_and_exit_code_pass_through(host):
@@ -128,23 +127,52 @@ def test_data_on_stdout_can_be_left_out(host):
     assert (done.stdout, host.rows("message", "logs")) == (b"data\n", [("note",)])
 
 
-def test_at_a_terminal_the_program_has_one_and_gets_ctrl_c_once(host):
-    script = host.script("""
-        import signal
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        print("terminal", os.get_terminal_size().columns, flush=True)
-        signal.sigwait([signal.SIGINT])
-        print("again", signal.sigtimedwait([signal.SIGINT], 0.3))
-    """)
-    keyboard, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 123))
-    login = [sys.executable, "-c", "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"]
-    process = host.start([*login, *wrapped(host, sys.executable, script)], {"EXIT_WAIT": 60}, stdin=terminal)
-    try:
-        eventually(lambda: host.rows("message", "logs"), [("terminal 123",)])
-        os.write(keyboard, b"\x03")
-        assert process.wait(90) == 0
-    finally:
-        os.close(keyboard)
-        os.close(terminal)
-    assert host.rows("message", "logs", "ORDER BY ts") == [("terminal 123",), ("again None",)]
+@pytest.mark.parametrize(
+    ("arrangement", "lines"),
+    [
+        ('"$@"', ["note"]),
+        ('"$@" >dump', ["note"]),
+        ('"$@" >>dump 2>>log', ["note"]),
+        ('"$@" >/dev/null', ["note"]),
+        ('"$@" 2>&1', ["note", "row"]),
+        ('"$@" >log 2>&1', ["note", "row"]),
+        ('"$@" >>log 2>&1', ["note", "row"]),
+        ('"$@" >/dev/null 2>&1', ["note", "row"]),
+    ],
+)
+def test_stdout_apart_from_stderr_is_data_and_its_marks_still_count(host, arrangement, lines):
+    script = "echo ::runmeter step dump; echo row; echo note >&2; echo ::runmeter meter rows 1"
+    host.run(["sh", "-c", arrangement, "sh", *wrapped(host, "sh", "-c", script)])
+    assert [line for (line,) in host.rows("message", "logs", "ORDER BY 1")] == lines
+    assert host.rows("step, label, count", "meters") == [("dump", "rows", 1)]
+
+
+def test_what_another_job_appends_to_the_same_log_is_not_recorded(host):
+    script = "echo mine; echo theirs >>log; echo mine"
+    host.run(["sh", "-c", '"$@" >>log 2>&1', "sh", *wrapped(host, "sh", "-c", script)])
+    assert host.rows("message", "logs") == [("mine",)] * 2
+
+
+def test_a_command_line_that_masking_cuts_into_still_runs(host):
+    words = ["--password", "two HIDDEN words", "credentials={имя=" + "я" * 600 + "}", b"\xff"]
+    assert host.run(wrapped(host, "true", *words)).returncode == 0
+    [(data,)] = host.rows("data", "events", "AND kind = 'run_start'")
+    assert ("--password" in data, "HIDDEN" in data) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "keys", "label"),
+    [([], b"\x03", "terminal"), ([], None, ""), (["timeout", "-s", "INT", "60"], None, "")],
+    ids=["keyboard", "kill", "timeout"],
+)
+def test_only_a_stop_from_the_keyboard_is_labelled(host, wrapper, keys, label):
+    command = [*wrapper, *wrapped(host, "sh", "-c", "echo ready; exec sleep 60")]
+    with Terminal(partial(host.start, settings={"EXIT_WAIT": 60}), command) as terminal:
+        terminal.expect(b"ready")
+        if keys:
+            terminal.type(keys)
+        else:  # SIGALRM tells `timeout` that its time is up
+            terminal.process.send_signal(signal.SIGALRM if wrapper else signal.SIGINT)
+        terminal.end()
+    assert host.rows("status, ifNull(label, '')", "events", "AND kind = 'run_end'") == [("stopped", label)]
+    assert host.rows("message", "logs") == [("ready",)]

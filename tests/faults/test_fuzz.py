@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import runmeter
 from runmeter.emitter import Emitter
-from runmeter.marks import MARK, OutputReader
+from runmeter.exec.lines import MARK
+from runmeter.exec.marks import OutputRecorder
+from runmeter.failures import Verdict
 from runmeter.packing import pack
 from runmeter.spool import Spool
 from runmeter.testing import capture
@@ -115,9 +117,9 @@ MARKED = st.tuples(VERBS, st.lists(WORDS, max_size=3)).map(lambda line: MARK + "
 def test_no_marked_line_stops_the_reader_or_makes_an_event_that_is_refused(lines):
     with capture() as captured:
         with runmeter.run("marked") as run:
-            reader = OutputReader(run)
-            reader.read("stdout", "\n".join([*lines, "the last line"]))
-            reader.end_steps("success")
+            recorder = OutputRecorder(run)
+            recorder.reader_of("stdout")([*lines, "the last line"])
+            recorder.end(Verdict("success"))
         events = captured.events
 
     kinds = Counter(event.kind for event in events)

@@ -1,20 +1,20 @@
-from pathlib import Path
 from typing import Any
 
 import click
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--job", metavar="NAME", help="The job's name. By default, the program's.")
+@click.option("--job", metavar="NAME", help="The job's name. By default, that of the script or program.")
 @click.option("--project", metavar="NAME")
 @click.option("--context", metavar="NAME", help="Where it runs, such as prod.")
 @click.option("--version", metavar="TEXT", help="The job's version.")
 @click.option("--param", "params", metavar="NAME=VALUE", multiple=True, help="A parameter to record.")
 @click.option(
     "--record",
-    type=click.Choice(["all", "stderr", "none"]),
-    default="all",
-    help="Which output to record. Choose stderr where stdout carries data.",
+    type=click.Choice(["auto", "all", "stderr", "none"]),
+    default="auto",
+    help="Which output to record. By default, stdout that goes to a file or pipe of its own is data, "
+    "and only its marked lines are read.",
 )
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(
@@ -29,7 +29,7 @@ def command(
       ::runmeter meter read 1200
       ::runmeter warning 3 files were late
     """
-    from runmeter.programs import ProgramRun, exit_like
+    from runmeter.exec.programs import execute
 
     named = {name: value for name, _, value in (param.partition("=") for param in params)}
-    exit_like(ProgramRun(job or Path(program[0]).name, program, params=named, **options).execute(record))
+    execute(program, job, record, params=named, **options)

@@ -1,0 +1,1 @@
+"""`runmeter exec`: any program as a run."""
