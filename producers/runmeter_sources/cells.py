@@ -39,7 +39,7 @@ def text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return value.decode(errors="surrogateescape")
     if isinstance(value, dict | list):
         return to_json(value)
     return "" if value is None else str(value)
@@ -107,7 +107,9 @@ def flag(value: Any, column: str) -> bool | None:
 
 
 def safe_text(value: str, limit: int = MAX_TEXT_BYTES) -> str:
-    """Text as it may leave the host."""
+    """Text as it may leave the host. Raises UnicodeEncodeError if any of it could not be decoded."""
+    if not value.isascii():
+        value.encode()
     return clip(mask(value), limit)
 
 
@@ -118,7 +120,7 @@ def safe_name(value: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def _short_name(name: str) -> str:
-    return mask(name)
+    return safe_text(name)
 
 
 def to_json(value: Any) -> str:

@@ -34,7 +34,7 @@ class LineageEvents:
         kind = text(row.get("eventtype")).upper() or "OTHER"
         if kind not in _TYPES:
             raise BadRow(f"eventType must be one of {', '.join(_TYPES)}, not {kind[:50]!r}")
-        header = _header(row, zone)
+        header = _header(row, zone, self.out.is_import)
         order = ts * len(_TYPES) + _TYPES.index(kind)
         error = _dig(row, "run", "facets", "errorMessage")
         message = safe_text(text(_dig(error, "message"))) or None
@@ -73,7 +73,7 @@ class LineageEvents:
             events.append(Event(seq, ts, "run_end", message=message, status=status, order=order))
         else:
             events.append(Event(seq, ts, "heartbeat"))
-        self.out.events(header).extend(events)
+        self.out.add(header, events)
 
 
 def _dig(value: Any, *path: str) -> Any:
@@ -93,7 +93,7 @@ def _run_id(value: Any, field: str) -> str | None:
     return value or None
 
 
-def _header(row: Row, zone: str | None) -> RunHeader:
+def _header(row: Row, zone: str | None, is_import: bool) -> RunHeader:
     if not (run_id := _run_id(_dig(row, "run", "runId"), "run.runId")):
         raise BadRow("run.runId is missing")
     if not (job := safe_name(_dig(row, "job", "name"))):
@@ -103,7 +103,11 @@ def _header(row: Row, zone: str | None) -> RunHeader:
     root_id = _run_id(_dig(parent, "root", "run", "runId"), "the root's runId")
     parent_id = _run_id(_dig(parent, "run", "runId"), "the parent's runId") or root_id
     job_type = _dig(row, "job", "facets", "jobType")
-    details = {key: safe_name(value) for key in ("integration", "jobType") if (value := _dig(job_type, key))}
+    details: dict[str, Any] = {
+        key: safe_name(value) for key in ("integration", "jobType") if (value := _dig(job_type, key))
+    }
+    if is_import:  # the watch never takes a run that was sent live for history
+        details["imported"] = True
     application = _dig(facets, "spark_applicationDetails")
     return RunHeader(
         run_id,

@@ -10,7 +10,7 @@ from runmeter.settings import SettingError
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Message, Refusal
 from runmeter_sources.cells import Unreadable
-from runmeter_sources.decoding import decoder_for
+from runmeter_sources.decoding import decode
 from runmeter_sources.layouts.json_values import JsonValues, translate_value
 from runmeter_sources.layouts.reader import Stage
 from runmeter_sources.recognise import Recogniser
@@ -42,7 +42,7 @@ def _read(source: str, payload: bytes, out: Translation) -> None:
         value = msgspec.json.decode(payload)
     except (ValueError, RecursionError):
         # JSON Lines, blocks run together, damaged JSON, or the text of one of the tool's files.
-        text = decoder_for(payload).decode(payload, final=True)
+        text = decode(payload)
         is_json = re.match(r"[\s\[]*\{", text)
         (JsonValues(out, source) if is_json else Recogniser(out)).feed(text, Stage.END)
     else:

@@ -20,7 +20,8 @@ UNDERSTOOD = """runmeter understands:
   Apache Hop        Workflow and Pipeline Logging rows (JSON, CSV, tables), execution folders, hop-run logs
   REDCap Custodian  rcc_job_log as CSV, JSON Lines, INSERT statements or a table
   OpenWFEru         .journal files
-  OpenLineage       events as JSON or JSON Lines"""
+  OpenLineage       events as JSON or JSON Lines
+A file in an encoding such as UTF-32 or EBCDIC needs --encoding."""
 
 _JSON_START = re.compile(r'(?:```\w*\n)?[\s\[]*\{\s*["}]|\s*\[\s*\]')
 _JOURNAL_START = re.compile(r"(?:[ \t]*(?:#.*|```\w*)?\n)*--- *\n+- :\w+ *\n+- \d")
@@ -48,7 +49,7 @@ class Recogniser:
             if stage is Stage.MORE and len(text) < 2 * self._tried:
                 return
             self._tried = len(text)
-            self.reader = _reader_for(text, self.out, whole=stage is Stage.END)
+            self.reader = _reader_for(text, self.out, whole=stage is Stage.END or len(text) > HEAD_CHARS)
             if self.reader is None:
                 # One JSON row can be very long, and its telling fields may come last.
                 limit = MAX_RECORD_CHARS // 4 if _JSON_START.match(text) else HEAD_CHARS

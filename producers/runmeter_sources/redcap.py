@@ -46,7 +46,9 @@ class RedcapRows:
         # A dump may keep microseconds that the table does not, and may lack the id.
         started, logged = (_FRACTION.sub("", text(row[key])) for key in ("scriptruntime", "logdate"))
         run_id = content_id("redcap", project, instance, script, started)
-        seq = self.out.number("\n".join((run_id, logged, level_name, f"{seconds:.3f}", written)))
+        seq = self.out.occurrences.number(
+            "\n".join((run_id, logged, level_name, f"{seconds:.3f}", written)), ts
+        )
         # Durations are cumulative, and finer than log_date.
         order = start // SECOND * SECOND + (duration or 0)
 
@@ -79,7 +81,7 @@ class RedcapRows:
             "redcap",
             timezone=zone,
         )
-        self.out.events(header).extend(events)
+        self.out.add(header, events)
 
 
 def _seconds(written: str) -> float:

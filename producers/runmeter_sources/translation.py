@@ -1,17 +1,18 @@
 """What reading one file, table or payload has produced so far."""
 
+import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from xxhash import xxh3_64_intdigest
-
+from runmeter.settings import SettingError
+from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import Event, Message, Refusal, RunHeader
-from runmeter_schemas.identity import content_number
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_sources.cells import BadRow, Unreadable, text
+from runmeter_sources.cells import BadRow, Unreadable
 from runmeter_sources.clock import Clock
+from runmeter_sources.decoding import OTHER_ENCODING, UNDECODED
+from runmeter_sources.occurrences import Occurrences
 from runmeter_sources.zones import Zone, default_zone
 
 TITLES = {
@@ -21,9 +22,13 @@ TITLES = {
     "openwferu": "OpenWFEru",
     "openlineage": "OpenLineage",
 }
-OCCURRENCE_WINDOW = 100_000
 # Hop's execution.json holds every connection of the project, which even a dead letter must not keep.
 _HOP_METADATA = re.compile(r'(?:metadataJson|executorXml)\\?"\s*:(?!\s*null).*', re.DOTALL)
+_HALF_A_PAIR = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+
+# The rows of the file that was rotated away before an input. It is given the time of the input's first row,
+# as written, and whether that is in Talend's built-in layout.
+Previous = Callable[[str, bool], Occurrences | None]
 
 
 class Translation:
@@ -35,65 +40,64 @@ class Translation:
         day_first: bool | None = None,
         delivery: str = "",
         max_refusals: int | None = None,
+        is_import: bool = False,
     ) -> None:
-        """`delivery` tells identical rows apart where they have no file or table to be counted in."""
+        """With a `delivery`, rows are different from the identical rows of any other input."""
         self.origin = origin
+        self.is_import = is_import
         self.source = "import"  # until a row has been recognised
         self.accepted = 0
         self.refused = 0
         self.batch = 0
         self.clocks: dict[str, Clock] = {}
+        self.occurrences = Occurrences(delivery)
+        self.previous: Previous | None = None
         self._zone_of = zone_of
         self._max_refusals = max_refusals
         self._day_first = day_first
-        self._delivery = content_number(delivery) if delivery else 0
         self._events: dict[RunHeader, list[Event]] = {}
         self._refusals: list[Refusal] = []
-        self._recent: dict[int, int] = {}
-        self._older: dict[int, int] = {}
 
     def clock(self, source: str) -> Clock:
         if source not in self.clocks:
             self.clocks[source] = Clock(self._zone_of(source), self._day_first)
         return self.clocks[source]
 
+    def add(self, run: RunHeader, events: list[Event]) -> None:
+        """Take a row's events, or raise if any of them could not be sent."""
+        check_sendable(run, events)
+        self.events(run).extend(events)
+
     def events(self, run: RunHeader) -> list[Event]:
-        """The list to add a run's events to, good until `batch` changes."""
+        """The list to add a run's events to unchecked, good until `batch` changes."""
         return self._events.setdefault(run, [])
 
-    def number(self, content: str) -> int:
-        """The identity of this occurrence of a row.
+    def continue_after_rotation(self, moment: str, ts: int, is_built_in: bool) -> None:
+        """Go on counting identical rows, if the first row has the time of the previous file's last one.
 
-        Identical rows bear the same time, so they lie close together and only recent rows are remembered.
+        A copy or an overlapping export of that file begins earlier than it ends, so it is counted afresh.
         """
-        number = xxh3_64_intdigest(content.encode(), self._delivery) >> 1
-        recent = self._recent
-        if number in recent or number in self._older:
-            seen = recent.get(number) or self._older[number]
-            recent[number] = seen + 1
-            return content_number(str(number), str(seen))
-        recent[number] = 1
-        if len(recent) > OCCURRENCE_WINDOW:
-            self._older, self._recent = recent, {}
-        return number
+        previous, self.previous = self.previous, None
+        if previous and (counted := previous(moment, is_built_in)) and counted.last_ts == ts:
+            self.occurrences = counted
 
-    @contextmanager
-    def row(self, place: str, payload: Any) -> Iterator[None]:
-        """Count a row as accepted, or as refused if translating it raises BadRow."""
-        try:
-            yield
-        except BadRow as error:
-            self.refuse(place, str(error), payload)
-        except RecursionError:
-            self.refuse(place, "the row is nested too deeply", "")
-        else:
-            self.accepted += 1
+    def row(self, place: str, payload: Any) -> "_Row":
+        """A context that counts a row as accepted, or refuses it for whatever is raised inside."""
+        return _Row(self, place, payload)
+
+    def refuse_for(self, error: Exception, place: str, payload: Any) -> None:
+        """Refuse the row that raised this. A fault of the whole input or of a setting is raised again."""
+        if isinstance(error, Unreadable | SettingError):
+            raise error
+        self.refuse(place, cause_of(error), payload)
 
     def refuse(self, place: str, reason: str, payload: Any) -> None:
         self.refused += 1
-        kept = _HOP_METADATA.sub("[Hop's metadata is left out]", text(payload)[:MAX_MESSAGE_BYTES])
+        written = _as_written(payload)[:MAX_MESSAGE_BYTES]
+        reason = OTHER_ENCODING if UNDECODED.search(written) else reason.encode(errors="replace").decode()
+        kept = _HOP_METADATA.sub("[Hop's metadata is left out]", _HALF_A_PAIR.sub("?", written))
         origin = f"{self.origin}, {place}" if place else self.origin
-        self._refusals.append(Refusal(origin, reason, kept.encode(errors="replace"), self.source))
+        self._refusals.append(Refusal(origin, reason, kept.encode(errors="surrogateescape"), self.source))
         if self.refused == self._max_refusals:
             raise Unreadable(f"reading stopped at {place}, after {self.refused:,} bad rows")
 
@@ -105,3 +109,49 @@ class Translation:
         self._events, self._refusals = {}, []
         self.batch += 1
         return taken
+
+
+class _Row:
+    __slots__ = ("out", "payload", "place")
+
+    def __init__(self, out: Translation, place: str, payload: Any) -> None:
+        self.out, self.place, self.payload = out, place, payload
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None:
+            self.out.accepted += 1
+        elif isinstance(error, Exception):
+            self.out.refuse_for(error, self.place, self.payload)
+        return isinstance(error, Exception)
+
+
+def check_sendable(run: RunHeader, events: list[Event]) -> None:
+    """Raise now, while the row is known, for what would fail to be encoded or would fit no message."""
+    if max(map(len, encode_within_limit(Message(run, events)))) > MAX_MESSAGE_BYTES:
+        raise BadRow(f"the row makes an event of over {MAX_MESSAGE_BYTES:,} bytes")
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, BadRow):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "the row is nested too deeply"
+    if isinstance(error, UnicodeEncodeError):
+        return OTHER_ENCODING
+    return f"runmeter failed to read this: {type(error).__name__}: {error}"[:1000]
+
+
+def _as_written(payload: Any) -> str:
+    if isinstance(payload, bytes):
+        return payload.decode(errors="surrogateescape")
+    try:
+        if isinstance(payload, Mapping):
+            payload = dict(payload)
+        if isinstance(payload, dict | list):
+            return json.dumps(payload, ensure_ascii=False, separators=(",", ":"), default=str)
+        return str(payload)
+    except (ValueError, RecursionError):
+        return ""

@@ -24,7 +24,7 @@ class Collected(Session):
         self.messages, self.refusals = [], []
         read_all(self, list(map(str, inputs)))
 
-    def deliver(self, messages, refusals):
+    def deliver(self, messages, refusals, origin):
         self.messages += messages
         self.refusals += refusals
 

@@ -17,7 +17,7 @@ class Recorder(Session):
         super().__init__(Options(Settings({"HOME": str(home)}), "UTC", follow=True))
         self.sent = []
 
-    def deliver(self, messages, refusals):
+    def deliver(self, messages, refusals, origin):
         assert refusals == []
         self.sent += [event for message in messages for event in message.events]
 

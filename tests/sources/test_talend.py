@@ -1,6 +1,6 @@
 import pytest
 
-from runmeter_sources import translation
+from runmeter_sources import occurrences
 from runmeter_sources.importing import files
 from runmeter_sources.talend.rows import LOGS, METER, STATS
 from tests.sources.support import facts, json_lines, lines, log, meter, stat, utc
@@ -74,7 +74,7 @@ def test_band_labels_are_not_escaped(store):
 
 
 def test_occurrences_are_counted_past_the_window_of_remembered_rows(monkeypatch):
-    monkeypatch.setattr(translation, "OCCURRENCE_WINDOW", 4)
+    monkeypatch.setattr(occurrences, "WINDOW", 4)
     events, _ = facts(lines(*(row for count in range(50) for row in (meter(999), meter(count)))))
     assert len(events) == 100
 

@@ -51,8 +51,8 @@ def command(
     mysql://user:password@host/amc. Importing the same rows again counts nothing twice.
     """
     from runmeter_sources.importing.inputs import STDIN, follow_all, read_all
-    from runmeter_sources.importing.session import Options
-    from runmeter_sources.importing.shipping import Eraser, Shipper, ZoneClash
+    from runmeter_sources.importing.session import Options, ZoneClash
+    from runmeter_sources.importing.shipping import Eraser, Shipper
 
     options = Options(Settings.load(), timezone, day_first, encoding, tables, follow)
     if timezone:

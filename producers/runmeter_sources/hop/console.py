@@ -1,6 +1,8 @@
 """What hop-run and Hop Server print. There are no ids, so runs are worked out from the lines' order."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -44,7 +46,7 @@ class HopConsole(LineReader):
         self.clock = out.clock("hop")
         self._open: list[_Run] = []
         self._ended: dict[str | None, _Run] = {}  # a run's last lines can come after its end
-        self._waiting: list[Line] = []  # lines ahead of the run that they belong to
+        self._waiting: list[tuple[str, Line]] = []  # lines ahead of their run, each after its place
         self._callers: list[tuple[_Run, str]] = []  # actions that are about to start a child
         self._ts = 0
         self._previous: Line | None = None
@@ -55,41 +57,51 @@ class HopConsole(LineReader):
         starts = [i for i, line in enumerate(plain) if PREFIX.match(line) or line.startswith(_BOUNDARIES)]
         used = starts.pop() if starts and stage is Stage.MORE else len(lines)
         if self._previous and (late := plain[: starts[0] if starts else used]):
-            self._continue(self._previous, late)
+            with self._attempt(f"line {self.line}", "\n".join(late)):
+                self._continue(self._previous, late)
         for start, end in zip(starts, [*starts[1:], used], strict=False):
             written = "\n".join(plain[start:end]).rstrip("\n")
+            place = f"line {self.line + start}"
             if written.startswith(_BOUNDARIES):
-                self._leave_process(exited=written.startswith("HopRun exit."))
+                with self._attempt(place, written):
+                    self._leave_process(exited=written.startswith("HopRun exit."))
                 continue
-            try:
+            with self.out.row(place, written):
+                self._previous = None
                 line = parse_line(written, self.clock, self._ts, self._subject_of(written))
                 if self.ends_open and start == len(lines) - 1 and _stops_short(line):
                     raise BadRow(HALF_WRITTEN)
-                self._read_line(line)
-                self.out.accepted += 1
-            except BadRow as error:
-                self.out.refuse(f"line {self.line + start}", str(error), written)
+                self._read_line(line, place)
+                self._previous = line
         # What hop-run says while it starts belongs to the run that the log has yet to name.
-        is_starting = all(line.subject in ("HopRun", "Hop") and not line.is_error for line in self._waiting)
+        is_starting = all(one.subject in ("HopRun", "Hop") and not one.is_error for _, one in self._waiting)
         if stage is Stage.END and not is_starting:
             self._keep_waiting_lines()
         return used
+
+    @contextmanager
+    def _attempt(self, place: str, written: str) -> Iterator[None]:
+        """Like `Translation.row`, for text that does not count as one more row."""
+        try:
+            yield
+        except Exception as error:
+            self.out.refuse_for(error, place, written)
 
     def _continue(self, line: Line, more: list[str]) -> None:
         """More of an entry that was read during a pause. The longer entry takes its place."""
         line = self._previous = line._replace(message="\n".join([line.message, *more]))
         if self._waiting:
-            self._waiting[-1] = line
+            self._waiting[-1] = self._waiting[-1][0], line
         elif self._logged:
             header, event = self._logged
-            self.out.events(header).append(replace(event, message=safe_text(line.message.rstrip())))
+            self.out.add(header, [replace(event, message=safe_text(line.message.rstrip()))])
 
     def _subject_of(self, written: str) -> str:
         names = (run.name for run in self._open if run.name and " - " in run.name)
         return next((name for name in names if written.startswith(f"{name} - ", 22)), "")
 
-    def _read_line(self, line: Line) -> None:
-        self._ts, self._previous = line.ts, line
+    def _read_line(self, line: Line, place: str) -> None:
+        self._ts = line.ts
         if line.subject == "HopRun" and (launch := _LAUNCH.match(line.message)):
             self._open.clear()
             self._ended.clear()
@@ -105,7 +117,7 @@ class HopConsole(LineReader):
         if run:
             self._record(run, line)
         else:
-            self._waiting.append(line)
+            self._waiting.append((place, line))
             if len(self._waiting) > _MAX_WAITING:
                 self._keep_waiting_lines()
 
@@ -137,7 +149,9 @@ class HopConsole(LineReader):
         # Only a launch is known by its message, which is where it names its file.
         opening = line.written.partition("\n")[0] if name is None else f"{line.time} {line.subject}"
         header = RunHeader(
-            content_id("hop console", parent_id, str(self.out.number(parent_id + opening))),
+            content_id(
+                "hop console", parent_id, str(self.out.occurrences.number(parent_id + opening, line.ts))
+            ),
             safe_name(job),
             source="hop",
             parent_id=parent_id or None,
@@ -147,22 +161,22 @@ class HopConsole(LineReader):
             details=model.details("workflow" if is_workflow else "pipeline"),
         )
         run = _Run(header, name, is_workflow, line.ts, RunLog(name or job, only_grows=True))
+        self.out.add(header, [Event(content_number("start"), line.ts, "run_start")])
         self._open.append(run)
-        self.out.events(header).append(Event(content_number("start"), line.ts, "run_start"))
         waiting, self._waiting = self._waiting, []
-        for earlier in waiting:
-            self._record(run, earlier)
+        for place, earlier in waiting:
+            with self._attempt(place, earlier.written):
+                self._record(run, earlier)
         return run
 
     def _record(self, run: _Run, line: Line) -> None:
-        events = self.out.events(run.header)
-        events.append(logged := run.log.event(line))
+        self.out.add(run.header, [logged := run.log.event(line)])
         self._logged = run.header, logged
         if line.is_error:
             run.with_errors.add((line.subject, line.copy))
         if line.copy is not None:
             if totals := _TOTALS.search(line.message[:200].partition("\n")[0]):
-                events += _transform_end(run, line, logged, [int(total) for total in totals.groups()])
+                self.out.add(run.header, _transform_end(run, line, logged, list(map(int, totals.groups()))))
         elif line.message.startswith("Using run configuration [") and run.is_workflow:
             self._callers.append((run, logged.step))
         elif line.subject == run.name or line.subject == "HopRun":
@@ -170,7 +184,7 @@ class HopConsole(LineReader):
 
     def _read_own_line(self, run: _Run, line: Line, logged: Event) -> None:
         if action := run.actions.read(line, logged.seq):
-            self.out.events(run.header).append(action)
+            self.out.add(run.header, [action])
             if action.kind == "step_end":
                 self._callers = [caller for caller in self._callers if caller != (run, action.step)]
                 for child in [one for one in self._open if one.header.parent_id == run.header.id]:
@@ -203,7 +217,7 @@ class HopConsole(LineReader):
             message=run.log.error if failed else None,
             order=2 * failed + (run.duration_us is not None),
         )
-        self.out.events(run.header).append(ended)
+        self.out.add(run.header, [ended])
 
     def _leave_process(self, exited: bool) -> None:
         self._keep_waiting_lines()
@@ -213,8 +227,11 @@ class HopConsole(LineReader):
 
     def _keep_waiting_lines(self) -> None:
         """An excerpt, or a launch that failed early, has lines but names no run."""
-        if self._waiting:
-            self._begin(self._waiting[0], "hop-run", False, "")
+        while self._waiting:
+            place, first = self._waiting[0]
+            with self._attempt(place, first.written):
+                self._begin(first, "hop-run", False, "")
+            del self._waiting[:1]  # the line that could not open a run
 
 
 def _stops_short(line: Line) -> bool:

@@ -33,7 +33,7 @@ class HopExecutions:
             self._run(row, kind)
         elif kind in ("transform", "action"):
             header = RunHeader(model.run_id(cells.required(row, "parentId")), source="hop")
-            self.out.events(header).extend(list(self._step(row, kind)))
+            self.out.add(header, list(self._step(row, kind)))
         else:
             raise BadRow(f"executionType must be Pipeline, Workflow, Transform or Action, not {kind[:50]!r}")
 
@@ -77,10 +77,10 @@ class HopExecutions:
         end = end or (updated if model.has_ended(status) else None)
         lines, zone = self._lines(row, name, start, end or updated)
         logged, error = log_events(lines, name)
-        events = [event for _, event in logged]
+        from_text = [event for _, event in logged]
         if kind == "workflow":
-            events += _action_ends(logged, name)
-        events += _metrics(row.get("metrics"), updated, end, model.outcome(status, False) == "stopped")
+            from_text += _action_ends(logged, name)
+        events = list(_metrics(row.get("metrics"), updated, end, model.outcome(status, False) == "stopped"))
 
         told = [line.duration_us for line in lines if line.subject == name and line.duration_us is not None]
         if start is None and lines:
@@ -100,10 +100,12 @@ class HopExecutions:
             events.append(Event(content_number("seen", str(updated)), updated, "heartbeat"))
 
         environment = _mapping(row.get("environmentdetails"))
-        header = model.header(kind, channel, name, row.get("filename"), row.get("parentid"), zone)
+        header = model.header(kind, channel, name, row.get("filename"), row.get("parentid"), None)
         host, user = (safe_name(environment.get(key)) or None for key in ("HostName", "JavaUser"))
         header = replace(header, host=host, user=user)
-        self.out.events(header).extend(events)
+        # Only the text's times rest on a zone, so only they may be moved to another.
+        self.out.add(replace(header, timezone=zone), from_text)
+        self.out.add(header, events)
 
     def _lines(self, row: Row, name: str, start: int | None, last: int) -> tuple[list[Line], str | None]:
         """The text is in local time and the dates are not, so together they give the offset."""

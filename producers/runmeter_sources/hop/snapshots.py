@@ -50,10 +50,10 @@ class HopSnapshots:
         errors = cells.count(row.get(f"{kind}errorcount"), f"{kind}ErrorCount")
 
         events = list(self._transform(row, snapshot) if kind == "pipeline" else self._action(row, snapshot))
-        log_text = (
+        log_text = text(
             row.get(f"{kind}logging") or row.get("transformloggingtext") or row.get("actionloggingtext")
         )
-        events += self._log(channel, name, text(log_text), start or 0)
+        events += self._log(channel, name, log_text, start or 0)
         if start is not None:
             events.append(Event(content_number("start", text(row[f"{kind}start"])), start, "run_start"))
         else:
@@ -76,7 +76,8 @@ class HopSnapshots:
 
         parent = row.get("parentlogchannelid") or row.get(f"{kind}parentlogchannelid")
         header = model.header(kind, channel, name, row.get(f"{kind}filename"), parent, zone)
-        self.out.events(header).extend(events)
+        self.out.add(header, events)
+        self._last_text = channel, log_text
 
     def _time(self, row: Row, column: str, after: int) -> int | None:
         value = row.get(column.lower())
@@ -85,8 +86,8 @@ class HopSnapshots:
     def _log(self, channel: str, name: str, log_text: str, start: int) -> list[Event]:
         if self._last_text == (channel, log_text):
             return []
+        self._last_text = None  # until the row is accepted
         logged, self._last_error = log_events(parse_text(log_text, self.clock, start, name), name)
-        self._last_text = (channel, log_text)
         return [event for _, event in logged]
 
     def _transform(self, row: Row, snapshot: _Snapshot) -> Iterator[Event]:

@@ -1,6 +1,7 @@
 """How far `--follow` has got. Losing a checkpoint costs only time, since sending again is harmless."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,12 +15,14 @@ VERSION = 1
 class Checkpoint:
     def __init__(self, session: Session, name: str) -> None:
         self.session = session
-        settings = session.options.settings
+        options, settings = session.options, session.options.settings
         # With another zone everything is sent again, so that the server can refuse to mix them.
         zones = sorted(
             f"{key}={value}" for key, value in settings.values.items() if key.startswith("TIMEZONE")
         )
-        key = content_id(settings.destination, name, session.options.timezone or "", *zones)
+        # Rows that were refused for want of an encoding or a date order are read again once it is given.
+        reading = [str(one) for one in (options.encoding, options.day_first) if one is not None]
+        key = content_id(settings.destination, name, options.timezone or "", *zones, *reading)
         self.path = settings.home / "imports" / f"{key}.json"
 
     def load(self) -> dict[str, Any]:
@@ -34,7 +37,8 @@ class Checkpoint:
         self.session.after_flush.append(lambda: self._write(state))
 
     def _write(self, state: dict[str, Any]) -> None:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self.path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(msgspec.json.encode({"version": VERSION, **state}))
-        draft.replace(self.path)
+        with suppress(OSError):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.write_bytes(msgspec.json.encode({"version": VERSION, **state}))
+            draft.replace(self.path)

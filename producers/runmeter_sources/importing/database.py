@@ -31,6 +31,8 @@ class Database:
             if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
                 raise Unreadable("there is no such file")
             self.engine = sql.create_engine(url, pool_pre_ping=True)
+            if url.get_backend_name() == "sqlite":
+                sql.event.listen(self.engine, "connect", _keep_undecoded)
             self.tables = list(self._find_tables(session.options.tables))
         if not self.tables:
             raise Unrecognised("no table has the columns of a known log")
@@ -89,7 +91,7 @@ class _Table:
         rows, columns = Rows(out), tuple(self.table.c.keys())
         streamed = connection.execute(query, execution_options={"yield_per": ROWS_PER_FETCH})
         for number, values in enumerate(streamed, 1):
-            with out.row(f"row {number}", values):
+            with out.row(f"row {number}", values._mapping):
                 rows.translate_values(columns, values)
             if number % (ROWS_PER_FETCH * FETCHES_PER_BATCH) == 0:
                 self.session.collect(out)
@@ -127,6 +129,11 @@ def _parse_url(address: str) -> sql.URL:
         return sql.make_url(address)
     except (ArgumentError, ValueError):  # their text may repeat the password
         raise Unreadable("not a database URL such as mysql://user:password@host/name") from None
+
+
+def _keep_undecoded(connection: Any, _: object) -> None:
+    """SQLite stores any bytes as text, and its driver would give up on the whole table."""
+    connection.text_factory = lambda written: written.decode(errors="surrogateescape")
 
 
 def _storable(value: Any) -> Any:

@@ -8,15 +8,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runmeter.settings import SettingError
+from runmeter.transport import DeliveryError
 from runmeter_sources.cells import Unreadable
 from runmeter_sources.decoding import decoder_for
 from runmeter_sources.importing.hop_folders import execution_files, holds_sampled_rows, read_execution
-from runmeter_sources.importing.session import Session
+from runmeter_sources.importing.session import Session, ZoneClash
 from runmeter_sources.layouts.reader import Stage
+from runmeter_sources.occurrences import Occurrences
 from runmeter_sources.recognise import Recogniser, Unrecognised
+from runmeter_sources.translation import Previous, cause_of
 
 CHUNK_BYTES = 2**18
 GZIP_MAGIC = b"\x1f\x8b"
+UNREADABLE = (Unreadable, OSError, EOFError, zlib.error, UnicodeError)
 
 
 def files_under(path: Path, on_error: Callable[[str, object], None] = lambda *_: None) -> Iterator[Path]:
@@ -34,9 +39,10 @@ def files_under(path: Path, on_error: Callable[[str, object], None] = lambda *_:
 class Feed:
     """The bytes of one input, on their way to the session as events."""
 
-    def __init__(self, session: Session, origin: str) -> None:
+    def __init__(self, session: Session, origin: str, previous: Previous | None = None) -> None:
         self.session = session
         self.out = session.translation(origin)
+        self.out.previous = previous
         self.reader = Recogniser(self.out)
         self._decoder: io.IncrementalNewlineDecoder | None = None
 
@@ -61,17 +67,27 @@ def reporting(session: Session, origin: str, *, named: bool) -> Iterator[None]:
             session.fail(origin, error)
         else:
             session.tally.skipped.append(origin)
-    except (Unreadable, OSError, EOFError, zlib.error, UnicodeError) as error:
+    except (DeliveryError, SettingError, ZoneClash):
+        raise  # no other input would fare better
+    except UNREADABLE as error:
         session.fail(origin, getattr(error, "strerror", None) or error)
+    except Exception as error:
+        session.fail(origin, cause_of(error))
 
 
-def read_stream(session: Session, origin: str, stream: io.BufferedReader) -> None:
-    source = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(GZIP_MAGIC) else stream
-    feed = Feed(session, origin)
+def unpacked(stream: io.BufferedReader) -> io.BufferedIOBase:
+    return gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(GZIP_MAGIC) else stream
+
+
+def read_stream(
+    session: Session, origin: str, stream: io.BufferedReader, previous: Previous | None = None
+) -> Occurrences:
+    source, feed = unpacked(stream), Feed(session, origin, previous)
     # `read1` hands over what a damaged archive holds before its fault.
     while chunk := source.read1(CHUNK_BYTES):
         feed.write(chunk, Stage.MORE)
     feed.write(b"", Stage.END)
+    return feed.out.occurrences
 
 
 def starts_with(path: Path, magic: bytes) -> bool:
@@ -85,7 +101,9 @@ def is_read_whole(path: Path) -> bool:
     return starts_with(path, GZIP_MAGIC) or bool(execution_files(path)) or holds_sampled_rows(path)
 
 
-def read_file(session: Session, path: Path, executions_read: set[tuple[Path, ...]]) -> None:
+def read_file(
+    session: Session, path: Path, executions_read: set[tuple[Path, ...]], previous: Previous
+) -> Occurrences | None:
     """The files of a Hop execution are read together, when the first of them is met."""
     if execution := execution_files(path):
         if execution not in executions_read:
@@ -93,4 +111,5 @@ def read_file(session: Session, path: Path, executions_read: set[tuple[Path, ...
             read_execution(session, execution)
     elif not holds_sampled_rows(path):
         with path.open("rb") as stream:
-            read_stream(session, str(path), stream)
+            return read_stream(session, str(path), stream, previous)
+    return None

@@ -9,8 +9,10 @@ from xxhash import xxh3_64
 
 from runmeter_sources.importing import files
 from runmeter_sources.importing.checkpoints import Checkpoint
+from runmeter_sources.importing.rotation import Rotations
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage
+from runmeter_sources.occurrences import Occurrences
 
 IDLE_S = 300  # a file that has been left alone this long is taken as finished, until it changes
 SETTLE_S = 1  # for files that are read whole
@@ -28,22 +30,40 @@ def _signature(status: os.stat_result) -> Signature:
 class _Tail:
     """An open file, which stays readable when it is renamed or deleted."""
 
-    def __init__(self, session: Session, path: Path, checkpoint: Checkpoint, named: bool) -> None:
+    def __init__(
+        self, session: Session, path: Path, checkpoint: Checkpoint, named: bool, renamed: Occurrences | None
+    ) -> None:
+        """`renamed` are the rows of the file that had this path until it was given another."""
         self.session = session
+        self._renamed = renamed
         self._may_warn = named  # a folder may hold other files than logs
         self.path = path
         self.checkpoint = checkpoint
         self.file = path.open("rb", buffering=0)
         self.seen = os.fstat(self.file.fileno())
+        self.opened_at = time.monotonic()
         self._start_again()
         self._resume()
 
     def _start_again(self) -> None:
         self.file.seek(0)
-        self.feed = files.Feed(self.session, str(self.path))
+        self.feed = files.Feed(self.session, str(self.path), self._previous)
         self.digest = xxh3_64()
         self.last_bytes = b""
         self.stage = Stage.MORE
+
+    def _previous(self, moment: str, is_built_in: bool) -> Occurrences | None:
+        renamed, self._renamed = self._renamed, None
+        # Once this file has itself been rotated, the one before its path is no older than it is.
+        if renamed or not self.is_at_path():
+            return renamed
+        return Rotations(self.session.options).counted_before(self.path, moment, is_built_in)
+
+    def is_at_path(self) -> bool:
+        try:
+            return os.path.samestat(self.path.stat(), self.seen)
+        except OSError:
+            return False
 
     def _resume(self) -> None:
         """Translate again, without sending, what is known to have arrived: identities depend on it."""
@@ -129,7 +149,7 @@ class FileFollower:
                 and sibling.stat().st_ino == inode
             ):
                 with files.reporting(self.session, str(sibling), named=False):
-                    files.read_file(self.session, sibling, set())
+                    self._read_whole(sibling, set())
 
     def poll(self) -> None:
         self._finish_rotated_away()
@@ -158,13 +178,23 @@ class FileFollower:
                 self._poll_tail(
                     min(self._tails, key=lambda inode: self._tails[inode].seen.st_mtime), finish=True
                 )
-            self._tails[status.st_ino] = _Tail(self.session, path, checkpoint, path == self.root)
+            tail = _Tail(self.session, path, checkpoint, path == self.root, self._renamed_from(path))
+            self._tails[status.st_ino] = tail
             self._poll_tail(status.st_ino)
         elif 0 <= time.time() - status.st_mtime < SETTLE_S:
             del self._finished[path]
         else:
-            files.read_file(self.session, path, executions_read)
+            self._read_whole(path, executions_read)
             checkpoint.save(offset=0, digest="", finished=signature)
+
+    def _read_whole(self, path: Path, executions_read: set[tuple[Path, ...]]) -> None:
+        files.read_file(self.session, path, executions_read, Rotations(self.session.options).previous(path))
+
+    def _renamed_from(self, path: Path) -> Occurrences | None:
+        """The rows of the file that has left this path for any other name. A replaced file has no name."""
+        earlier = [tail for tail in self._tails.values() if tail.path == path]
+        latest = max(earlier, key=lambda tail: tail.opened_at, default=None)
+        return latest.feed.out.occurrences if latest and os.fstat(latest.file.fileno()).st_nlink else None
 
     def _poll_tail(self, inode: int, finish: bool = False) -> None:
         tail = self._tails.pop(inode)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runmeter_sources.cells import Unreadable
-from runmeter_sources.decoding import decoder_for
+from runmeter_sources.decoding import decode
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.json_values import decode_at
 from runmeter_sources.layouts.reader import MAX_RECORD_CHARS
@@ -42,7 +42,7 @@ def read_execution(session: Session, paths: tuple[Path, ...]) -> None:
             raise Unreadable(f"{path.name} is over {MAX_RECORD_CHARS * 4:,} bytes")
         content = path.read_bytes()
         session.tally.bytes_read += len(content)
-        text = decoder_for(content, session.options.encoding).decode(content, final=True)
+        text = decode(content, session.options.encoding)
         if path.suffix != ".json":
             # While the execution runs, a last line with no line end is half-written.
             row["loggingText"] = text if "executionEndDate" in row else text[: text.rfind("\n") + 1]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, cast
 from runmeter_sources.cells import Unreadable
 from runmeter_sources.importing import files
 from runmeter_sources.importing.follow import FileFollower
+from runmeter_sources.importing.rotation import Rotations, generation
 from runmeter_sources.importing.session import Session
 from runmeter_sources.layouts.reader import Stage
 
@@ -26,7 +27,7 @@ _URL = re.compile(r"[\w+:]{2,}://")
 
 
 def read_all(session: Session, inputs: Sequence[str]) -> None:
-    executions_read: set[tuple[Path, ...]] = set()
+    paths: list[tuple[Path, bool]] = []
     for name in inputs:
         if name == STDIN:
             with files.reporting(session, STDIN_NAME, named=True):
@@ -35,10 +36,19 @@ def read_all(session: Session, inputs: Sequence[str]) -> None:
             with files.reporting(session, _without_password(name), named=True):
                 _connect(session, url).read()
         else:
-            for path in files.files_under(Path(name), session.fail):
-                with files.reporting(session, str(path), named=path == Path(name)):
-                    files.read_file(session, path, executions_read)
+            paths += [(path, path == Path(name)) for path in files.files_under(Path(name), session.fail)]
+    _read_files(session, paths)
     session.flush()
+
+
+def _read_files(session: Session, paths: list[tuple[Path, bool]]) -> None:
+    """Each comes with whether it was named itself. A log's files are read oldest first."""
+    executions_read: set[tuple[Path, ...]] = set()
+    rotations = Rotations(session.options, (path for path, _ in paths))
+    for path, named in sorted(paths, key=lambda one: (one[0].parent, generation(one[0]))):
+        with files.reporting(session, str(path), named=named):
+            counted = files.read_file(session, path, executions_read, rotations.previous(path))
+            rotations.last_read = {path: counted} if counted else {}
 
 
 def follow_all(session: Session, inputs: Sequence[str]) -> None:

@@ -36,6 +36,10 @@ class Tally:
     unrecognised: bool = False
 
 
+class ZoneClash(Exception):
+    """A run is already stored in another zone. Going on would leave a job's history in two."""
+
+
 class Session:
     """Collects what translations produce. Subclasses decide what becomes of it."""
 
@@ -47,7 +51,7 @@ class Session:
 
     def translation(self, origin: str) -> Translation:
         printable = origin.encode(errors="replace").decode()
-        return Translation(printable, self.options.zone_of, day_first=self.options.day_first)
+        return Translation(printable, self.options.zone_of, day_first=self.options.day_first, is_import=True)
 
     def collect(self, out: Translation) -> None:
         tally = self.tally
@@ -56,7 +60,7 @@ class Session:
         if out.accepted:
             tally.sources.add(out.source)
         tally.zones |= {source: clock.zone for source, clock in out.clocks.items() if clock.used}
-        self.deliver(*self.discard(out))
+        self.deliver(*self.discard(out), out.origin)
 
     def discard(self, out: Translation) -> tuple[list[Message], list[Refusal]]:
         out.accepted = out.refused = 0
@@ -66,7 +70,7 @@ class Session:
         self.tally.failed.append(f"{origin}: {cause}")
         self.warn(f"{origin}: {cause}")
 
-    def deliver(self, messages: list[Message], refusals: list[Refusal]) -> None:
+    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
         raise NotImplementedError
 
     def flush(self) -> None:

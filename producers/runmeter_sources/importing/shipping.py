@@ -13,7 +13,8 @@ from runmeter import api, transport
 from runmeter.transport import DeliveryError, Parcel
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import Message, Refusal, RunHeader
-from runmeter_sources.importing.session import Options, Session
+from runmeter_sources.importing.session import Options, Session, ZoneClash
+from runmeter_sources.translation import cause_of
 from runmeter_sources.zones import CLASH, is_clash
 
 BATCH_BYTES = 12 * 2**20
@@ -34,7 +35,7 @@ class Eraser(Session):
         super().__init__(options)
         self.run_ids: set[str] = set()
 
-    def deliver(self, messages: list[Message], refusals: list[Refusal]) -> None:
+    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
         self.run_ids.update(message.run.id for message in messages)
 
     def erase(self) -> None:
@@ -64,13 +65,13 @@ class Shipper(Session):
         self._bytes = 0
         self._zones_tried: set[str | None] = {None}
 
-    def deliver(self, messages: list[Message], refusals: list[Refusal]) -> None:
+    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
         for message in messages:
             # A file's first run is its oldest, so it meets a clash before any new run is stored.
             is_trial = message.run.timezone not in self._zones_tried
             if is_trial and self.options.settings.kafka:
                 self._ask_about_zone(message.run)
-            for payload in encode_within_limit(message, self.format):
+            for payload in self._encoded(message, refusals, origin):
                 self._parcels.append(Parcel(message.run.id, payload))
                 self._bytes += len(payload)
                 if self._bytes > BATCH_BYTES:
@@ -90,6 +91,23 @@ class Shipper(Session):
         while self._in_flight:
             self._finish_oldest()
         super().flush()
+
+    def _encoded(self, message: Message, refusals: list[Refusal], origin: str) -> list[bytes]:
+        """An event that cannot be encoded is added to `refusals`. Readers refuse all that they foresee."""
+        try:
+            return list(encode_within_limit(message, self.format))
+        except Exception as error:
+            if len(message.events) > 1:
+                alone = (Message(message.run, [event]) for event in message.events)
+                return [payload for one in alone for payload in self._encoded(one, refusals, origin)]
+            written = ascii(message).encode()
+            refusals.append(Refusal(f"{origin}, run {message.run.id}", cause_of(error), written, "import"))
+            self._count_as_refused()
+            return []
+
+    def _count_as_refused(self) -> None:
+        self.tally.accepted -= 1
+        self.tally.refused += 1
 
     def _ask_about_zone(self, run: RunHeader) -> None:
         """Kafka passes on no answer from the store, so a server is asked, if one is known."""
@@ -125,8 +143,7 @@ class Shipper(Session):
         for reason in self._result_of(delivery):
             if is_clash(reason):
                 raise ZoneClash(reason)
-            self.tally.accepted -= 1
-            self.tally.refused += 1
+            self._count_as_refused()
             self.warn(f"the server refused an event: {reason}")
 
     def _result_of(self, delivery: _Delivery) -> list[str]:
@@ -148,7 +165,3 @@ class Shipper(Session):
         if status is not None and status < 500:
             return False
         return self.options.follow or (status is not None and failures < RETRIES)
-
-
-class ZoneClash(Exception):
-    """A run is already stored in another zone. Going on would leave a job's history in two."""

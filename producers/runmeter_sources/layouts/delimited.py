@@ -74,14 +74,16 @@ class Delimited(LineReader):
         index = 0
         while index < len(lines):
             line = lines[index]
-            if not _TIME.search(line) and (layout := header_layout(line)):
-                self._begin_table(layout)
-            elif self.layout and not self._is_prose(line, self.layout):
-                try:
+            try:
+                if not _TIME.search(line) and (layout := header_layout(line)):
+                    self._begin_table(layout)
+                elif self.layout and not self._is_prose(line, self.layout):
                     index = self._read_record(self.layout, lines, index, stage)
-                except _Incomplete:
-                    break
-                continue
+                    continue
+            except _Incomplete:
+                break
+            except Exception as error:
+                self.out.refuse_for(error, f"line {self.line + index}", line)
             index += 1
         return index
 

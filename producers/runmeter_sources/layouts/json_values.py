@@ -7,9 +7,10 @@ from itertools import islice
 from typing import Any
 
 from runmeter_sources.cells import BadRow
-from runmeter_sources.layouts.reader import Stage, check_size
+from runmeter_sources.decoding import UNDECODED
+from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, TOO_LONG, Stage
 from runmeter_sources.rows import Rows, identify
-from runmeter_sources.translation import Translation
+from runmeter_sources.translation import Translation, cause_of
 
 MAX_WRAPPERS = 3
 # Outside a value, brackets and commas only separate rows, so an array of any length is read piece by piece.
@@ -67,7 +68,8 @@ def decode_at(text: str, start: int) -> tuple[Any, int]:
                 break
         window *= 8
     end = start + length
-    if _SURROGATE.search(text, start, end):  # Java cuts texts in the middle of a pair
+    # Java cuts texts in the middle of a pair. Bytes that could not be decoded must stay, to be refused.
+    if _SURROGATE.search(text, start, end) and not UNDECODED.search(text, start, end):
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return value, end
 
@@ -78,16 +80,25 @@ class JsonValues:
         self.rows = Rows(out, source)
         self._held = ""
         self._line = 1
+        self._is_skipping = False  # the rest of a value that is too long
 
     def feed(self, text: str, stage: Stage) -> None:
         text = self._held + text
+        if self._is_skipping:
+            # Up to the next line that starts an object, or to the last character, which may be its line end.
+            start = text.find("\n{")
+            self._line += text.count("\n", 0, start)
+            text = self._held = text[start:]
+            if start < 0:
+                return
+            self._is_skipping = False
         done = 0
         end: int | None
         while (start := _BETWEEN.match(text, done).end()) < len(text):  # type: ignore[union-attr]
             line = self._line + text.count("\n", done, start)
             try:
                 value, end = decode_at(text, start)
-            except (ValueError, RecursionError) as error:
+            except Exception as error:
                 if (end := _end_of_damage(text, start, error, stage)) is None:
                     break
                 self.out.refuse(f"line {line}", _reason(error), text[start:end].rstrip())
@@ -95,7 +106,12 @@ class JsonValues:
                 translate_value(self.rows, value, f"line {line}")
             self._line, done = line + text.count("\n", start, end), end
         self._held = text[done:]
-        check_size(len(self._held), self._line)
+        if len(self._held) > MAX_RECORD_CHARS:
+            blank = _BETWEEN.match(self._held).end()  # type: ignore[union-attr]
+            line = self._line + self._held.count("\n", 0, blank)
+            self.out.refuse(f"line {line}", TOO_LONG, self._held[blank:])
+            self._line += self._held.count("\n", 0, -1)
+            self._held, self._is_skipping = self._held[-1], True
 
 
 def _end_of_damage(text: str, start: int, error: Exception, stage: Stage) -> int | None:
@@ -112,4 +128,6 @@ def _end_of_damage(text: str, start: int, error: Exception, stage: Stage) -> int
 def _reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "the JSON is nested too deeply"
-    return f"not valid JSON: {error.msg if isinstance(error, json.JSONDecodeError) else error}"
+    if isinstance(error, ValueError):
+        return f"not valid JSON: {error.msg if isinstance(error, json.JSONDecodeError) else error}"
+    return cause_of(error)

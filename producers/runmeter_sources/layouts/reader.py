@@ -3,11 +3,11 @@
 from enum import Enum
 from typing import Protocol
 
-from runmeter_sources.cells import Unreadable
 from runmeter_sources.translation import Translation
 
 MAX_RECORD_CHARS = 64 * 2**20
 HALF_WRITTEN = "the input ends in the middle of this row: import it again once the row is whole"
+TOO_LONG = f"the row has over {MAX_RECORD_CHARS:,} characters"
 
 
 class Stage(Enum):
@@ -29,8 +29,12 @@ class LineReader:
         self.ends_open = False  # the last line has no line end, so it may be half-written
         self._held: list[str] = []
         self._partial = ""
+        self._is_skipping = False  # the rest of a line that is too long
 
     def feed(self, text: str, stage: Stage) -> None:
+        if self._is_skipping:
+            _, line_end, text = text.partition("\n")
+            self._is_skipping = not line_end
         lines = (self._partial + text).split("\n")
         last = lines.pop()
         self._partial = "" if stage is Stage.END else last
@@ -42,13 +46,13 @@ class LineReader:
             used = self.read(lines, Stage.END)
         self.line += used
         self._held = lines[used:]
-        check_size(len(self._partial), self.line + len(self._held))
+        if len(self._partial) > MAX_RECORD_CHARS:
+            overlong, self._partial = self._partial, ""
+            self.feed("", Stage.END)
+            self.out.refuse(f"line {self.line}", TOO_LONG, overlong)
+            self.line += 1
+            self._is_skipping = True
 
     def read(self, lines: list[str], stage: Stage) -> int:
         """Translate the complete records and say how many lines they took. The rest is given again."""
         raise NotImplementedError
-
-
-def check_size(characters: int, line: int) -> None:
-    if characters > MAX_RECORD_CHARS:
-        raise Unreadable(f"line {line} starts a record of over {MAX_RECORD_CHARS:,} characters")

@@ -3,7 +3,7 @@
 import re
 
 from runmeter_sources.cells import BadRow
-from runmeter_sources.layouts.reader import Stage, check_size
+from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, TOO_LONG, Stage
 from runmeter_sources.rows import Rows, identify
 from runmeter_sources.translation import Translation
 
@@ -14,8 +14,9 @@ _STATEMENT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _STRING = r"'(?:[^'\\]++|\\.|'')*+'"
-_TUPLE = re.compile(rf"[\s,]*+(\((?:[^'()]++|{_STRING})*+\))", re.DOTALL)
-_VALUE = re.compile(rf"({_STRING})|[^\s,()']+", re.DOTALL)
+_PLAIN = rf"[^'()]++|{_STRING}"
+_TUPLE = re.compile(rf"[\s,]*+(\((?:{_PLAIN}|\((?:{_PLAIN}|\((?:{_PLAIN})*+\))*+\))*+\))", re.DOTALL)
+_VALUE = re.compile(rf"({_STRING})|[^\s,)']+", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "b": "\b", "Z": "\x1a"}
 _ESCAPE = re.compile(r"\\(.)|''", re.DOTALL)
 _OPEN_TUPLE = re.compile(r"[\s,]*(?:\(|\Z)")
@@ -57,7 +58,11 @@ class SqlDump:
             else:
                 self._columns = _columns(found) or self._tables.get(found[1], ())
         self._held = text[done:]
-        check_size(len(self._held), self._line)
+        if len(self._held) > MAX_RECORD_CHARS:
+            if self._columns and identify(self._columns)[0]:
+                self.out.refuse(f"line {self._line}", TOO_LONG, self._held)
+            self._line += self._held.count("\n")
+            self._held, self._columns = "", None
 
     def _leave_insert(self, text: str, done: int, stage: Stage) -> re.Match[str] | None:
         """The next statement, unless the rest of a row may be still to come."""
@@ -67,15 +72,15 @@ class SqlDump:
             return None
         if opened and opened[0].endswith("(") and identify(self._columns)[0]:
             line = self._line + opened[0].count("\n")
-            self.out.refuse(f"line {line}", "the INSERT breaks off here, or holds an expression", text[done:])
+            self.out.refuse(f"line {line}", "the INSERT breaks off here", text[done:])
         self._columns = None
         return _STATEMENT.search(text, done)
 
     def _read_tuple(self, written: str, line: int) -> None:
         if not self._columns or not identify(self._columns)[0]:
             return  # another table of the same database
-        values = [_value(value) for value in _VALUE.finditer(written)]
         with self.out.row(f"line {line}", written):
+            values = [_value(value) for value in _VALUE.finditer(written, 1)]
             if len(values) != len(self._columns):
                 raise BadRow(f"the row has {len(values)} values for {len(self._columns)} columns")
             self.rows.translate_values(self._columns, values)
@@ -84,4 +89,6 @@ class SqlDump:
 def _value(value: re.Match[str]) -> str | None:
     if value[1]:
         return _ESCAPE.sub(lambda escape: _ESCAPES.get(escape[1], escape[1] or "'"), value[1][1:-1])
+    if "(" in value[0]:
+        raise BadRow("the row holds an expression, where only values can be read")
     return None if value[0].upper() == "NULL" else value[0]

@@ -67,7 +67,7 @@ class Journal(LineReader):
 
     def _preview(self, document: str) -> None:
         names, executions = dict(self._participants), dict(self._executions)
-        with suppress(BadRow, RecursionError):
+        with suppress(Exception):
             self._translate(document)
         self._participants, self._executions = names, executions
 
@@ -98,7 +98,7 @@ class Journal(LineReader):
             version=safe_name(fei.revision) if is_root else None,
             timezone=zone,
         )
-        self.out.events(header).extend(list(self._events(entry)))
+        self.out.add(header, list(self._events(entry)))
 
     def _events(self, entry: _Entry) -> Iterator[Event]:
         number, seq, kind, ts, fei = entry[:5]

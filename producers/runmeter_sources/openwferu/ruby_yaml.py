@@ -59,8 +59,8 @@ def _scalar(event: Any) -> Any:
     written = event.value
     if event.tag and event.tag.endswith("binary"):
         try:
-            return base64.b64decode(written).decode(errors="replace")
-        except ValueError:
+            return base64.b64decode(written).decode()
+        except ValueError:  # or it is not text
             return written
     if event.style or event.tag:
         return written

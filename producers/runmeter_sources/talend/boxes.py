@@ -30,7 +30,7 @@ class TalendBoxes(LineReader):
         return len(lines) if start is None else start
 
     def _read_box(self, box: str, start: int) -> None:
-        _, *parts = re.split(r"(?m)^\| (\w+) +\| ", box)
-        values = (value.rstrip().removesuffix("|").rstrip() for value in parts[1::2])
         with self.out.row(f"line {self.line + start}", box):
+            _, *parts = re.split(r"(?m)^\| (\w+) +\| ", box)
+            values = (value.rstrip().removesuffix("|").rstrip() for value in parts[1::2])
             self.rows.translate_values(tuple(parts[::2]), [None if one in NULLS else one for one in values])

@@ -3,7 +3,7 @@
 import re
 
 from runmeter_sources.cells import BadRow
-from runmeter_sources.layouts.reader import HALF_WRITTEN, LineReader, Stage, check_size
+from runmeter_sources.layouts.reader import HALF_WRITTEN, MAX_RECORD_CHARS, LineReader, Stage
 from runmeter_sources.talend.rows import LOGS, METER, STATS, TalendRows, columns_for, lacks_duration
 from runmeter_sources.translation import Translation
 
@@ -34,7 +34,7 @@ class TalendLines(LineReader):
         out.source = "talend"
         self.separator = separator
         self.on_console = separator == "|"
-        self.rows = TalendRows(out)
+        self.rows = TalendRows(out, is_built_in=True)
         self._ends_log = re.compile(rf"[{separator}](?:-?\d+;*)? *$").search
         self._log: list[str] = []  # the lines of a log row, whose message may still go on
         self._log_line = 0
@@ -66,15 +66,15 @@ class TalendLines(LineReader):
                 elif not self._read_irregular(line, row):
                     continue
                 plain += 1
-            except BadRow as error:
+            except Exception as error:
                 if not _DECORATION.match(line):
-                    self.out.refuse(f"line {self.line + index}", str(error), line)
+                    self.out.refuse_for(error, f"line {self.line + index}", line)
         self.out.accepted += plain
-        if log and (stage is Stage.END or (stage is Stage.QUIET and self._is_closed(len(log) - 1))):
+        is_over = stage is Stage.END or sum(map(len, log)) > MAX_RECORD_CHARS
+        if log and (is_over or (stage is Stage.QUIET and self._is_closed(len(log) - 1))):
             self._close_log()
         if is_cut:
             self.out.refuse(f"line {self.line + len(whole)}", HALF_WRITTEN, lines[-1])
-        check_size(sum(map(len, log)), self._log_line)
         return len(lines)
 
     def _starts_row(self, line: str, row: list[str]) -> bool:
@@ -120,8 +120,8 @@ class TalendLines(LineReader):
                 raise BadRow("the log row ends before its code")
             self.rows.log([*row, message, code])
             self.out.accepted += 1
-        except BadRow as error:
-            self.out.refuse(f"line {self._log_line}", str(error), record)
+        except Exception as error:
+            self.out.refuse_for(error, f"line {self._log_line}", record)
         if len(log) > last + 1:
             for number, line in enumerate(log[last + 1 :], self._log_line + last + 1):
                 if not _DECORATION.match(line):

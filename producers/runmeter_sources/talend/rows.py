@@ -13,7 +13,7 @@ from runmeter_schemas.events import Event, Kind, Outcome, RunHeader
 from runmeter_schemas.identity import content_id
 from runmeter_sources import cells
 from runmeter_sources.cells import BadRow, Row, safe_name, safe_text, to_json
-from runmeter_sources.translation import Translation
+from runmeter_sources.translation import Translation, check_sendable
 
 _RUN = "moment pid father_pid root_pid system_pid project job job_repository_id job_version context origin"
 STATS = tuple(f"{_RUN} message_type message duration".split())
@@ -62,8 +62,9 @@ class _Run:
 class TalendRows:
     """Takes rows as texts in Talend's own column order, with "" for null."""
 
-    def __init__(self, out: Translation) -> None:
+    def __init__(self, out: Translation, is_built_in: bool = False) -> None:
         self.out = out
+        self.is_built_in = is_built_in
         self.clock = out.clock("talend")
         self._runs: dict[tuple[str, ...], _Run] = {}
         self._older_runs: dict[tuple[str, ...], _Run] = {}
@@ -81,7 +82,7 @@ class TalendRows:
         origin, phase, message, duration = row[10:]
         run = self._last = self._run(tuple(row[1:10]), row[0])
         # A begin and its end cannot be paired, so each is a part of its own.
-        seq = self.out.number(";".join(row[:-1]) + (duration[:1] if origin else ""))
+        seq = self.out.occurrences.number(";".join(row[:-1]) + (duration[:1] if origin else ""), run.ts)
         if phase != "begin" and phase != "end":
             phase = phase.strip().lower()
         if phase == "begin" and origin:
@@ -108,29 +109,28 @@ class TalendRows:
 
         It takes a component's row that directly follows a stats row of the same run.
         """
-        number, read_time = self.out.number, self.clock.read
+        number, read_time = self.out.occurrences.number, self.clock.read
         run, taken = None, 0
         for index, line in enumerate(lines):
             if run:
                 stem, _, duration = line.rpartition(";")
                 moment, _, said = stem.partition(run.written)
-                if component := _component(said):
-                    kind, step, status = component
-                    try:
+                try:
+                    if component := _component(said):
+                        kind, step, status = component
                         length = _duration_us(duration) if status else None
                         if moment != run.moment:
                             run.order = run.ts = read_time(moment, "moment", run.ts)[0]
                             run.moment = moment
-                    except BadRow:
-                        pass
-                    else:
-                        seq = number(stem + duration[:1])
+                        seq = number(stem + duration[:1], run.ts)
                         run.events.append(Event(seq, run.ts, kind, step, None, None, seq, status, length))
                         taken += 1
                         continue
+                except Exception:
+                    pass  # the long way raises it again, and refuses the row
             self._last = None
             yield index, line
-            run = self._last
+            run, number = self._last, self.out.occurrences.number
         self.out.accepted += taken
 
     def meter(self, row: list[str]) -> None:
@@ -140,7 +140,7 @@ class TalendRows:
         if rows is None:
             raise BadRow("count is empty")
         bands, data = _bands(thresholds)
-        seq = self.out.number(";".join(row[:-1]))
+        seq = self.out.occurrences.number(";".join(row[:-1]), run.ts)
         event = Event(
             seq,
             run.ts,
@@ -163,7 +163,7 @@ class TalendRows:
         # Cut after a separator of its own, a message would seem to be followed by the code.
         opening = message.partition(";")[0].partition("|")[0]
         event = Event(
-            self.out.number(";".join([*row[:10], opening])),
+            self.out.occurrences.number(";".join([*row[:10], opening]), run.ts),
             run.ts,
             "log",
             _name(origin),
@@ -174,6 +174,7 @@ class TalendRows:
             data=None if rank in TALEND_PRIORITIES else to_json({"priority": rank}),
             order=run.order,
         )
+        check_sendable(run.header, [event])
         run.events.append(event)
 
     def _run(self, columns: tuple[str, ...], moment: str) -> _Run:
@@ -182,7 +183,10 @@ class TalendRows:
             if len(self._runs) > _RUNS_REMEMBERED:
                 self._older_runs, self._runs = self._runs, {}
             if (run := self._older_runs.get(columns)) is None:
-                run = _Run(_header(columns, self.clock.read(moment, "moment")[1]), columns)
+                ts, zone = self.clock.read(moment, "moment")
+                run = _Run(_header(columns, zone), columns)
+                check_sendable(run.header, [])
+                self.out.continue_after_rotation(moment, ts, self.is_built_in)
             self._runs[columns] = run
         if moment == run.moment:
             run.order += 1
