@@ -259,3 +259,15 @@ def test_a_folder_that_cannot_be_made_does_not_fail_the_job(host, capsys):
     with runmeter.run("homeless"):
         assert runmeter.task(os.getpid)() == os.getpid()
     assert "could not journal job 'homeless'" in capsys.readouterr().err
+
+
+def test_a_job_that_closes_every_descriptor_gets_no_entries_in_its_own_files(host):
+    host.write("""
+        with runmeter.run("daemon"):
+            runmeter.task(abs)(1)
+            os.closerange(3, 65536)
+            files = [open(f"own{number}", "w+") for number in range(20)]
+            runmeter.task(abs)(2)
+        sys.exit(sum(os.fstat(file.fileno()).st_size for file in files) > 0)
+    """)
+    assert host.python("job.py").returncode == 0

@@ -16,17 +16,17 @@ from typing import NamedTuple
 
 from runmeter import runs
 from runmeter.context import REPLAY_VARIABLE
-from runmeter.journal import calls, folder
+from runmeter.descriptors import open_private
+from runmeter.journal import calls, dependencies, folder
 from runmeter.journal.commands import note_command
-from runmeter.journal.entries import FORMAT, Header, seal
+from runmeter.journal.entries import FORMAT, Header, seal, seal_all
 from runmeter.journal.errors import JournalError, ReplayStopped
-from runmeter.journal.fingerprints import of_value
+from runmeter.journal.fingerprints import of_parameters, of_value
 from runmeter.journal.matching import Call, defined
 from runmeter.journal.writer import Journal
 from runmeter.lifetime import is_worker
 from runmeter.notices import contained, say
 from runmeter.runs import Run
-from runmeter.segments import open_private
 from runmeter.values import valid_text
 from runmeter_schemas.events import Event
 
@@ -47,6 +47,7 @@ class _Process:
         self.journals: weakref.WeakKeyDictionary[Run, Journal | None] = weakref.WeakKeyDictionary()
         self.places: weakref.WeakKeyDictionary[Run, _Place] = weakref.WeakKeyDictionary()
         self.nested: weakref.WeakKeyDictionary[Run, tuple[Journal, int]] = weakref.WeakKeyDictionary()
+        self.parameters: weakref.WeakKeyDictionary[Run, dict[str, str]] = weakref.WeakKeyDictionary()
         self.latest: dict[str, _Place] = {}
         self.runs_with_tasks = 0
 
@@ -64,6 +65,16 @@ def journal_of(run: Run) -> Journal | None:
                     journal = _find_or_begin(run)
                 _process.journals[run] = journal
     return _process.journals.get(run)
+
+
+def parameters_of(run: Run, journal: Journal) -> dict[str, str]:
+    """Fingerprints of the parameters of a run, and of those around it that share its journal."""
+    if run not in _process.parameters:
+        outer = _outer(run) if journal.run() is not run else None
+        around = parameters_of(outer, journal) if outer else journal.header.parameters
+        own = of_parameters(run.options.get("params")) if outer else {}
+        _process.parameters[run] = around | {f"{name} of {valid_text(run.job)}": own[name] for name in own}
+    return _process.parameters[run]
 
 
 def _find_or_begin(run: Run) -> Journal | None:
@@ -100,6 +111,7 @@ def _place(run: Run) -> _Place:
 def _begin(run: Run) -> Journal:
     header = Header(FORMAT, 0, datetime.now(UTC), run.id, valid_text(run.job), keep=_keeps(run))
     note_command(header)
+    header.parameters = of_parameters(run.options.get("params"))
     place = _place(run)
     header.nth, header.earlier = place.nth, _process.runs_with_tasks
     header.params = place.params if place.nth and place.params != place.previous_params else None
@@ -132,6 +144,10 @@ def _take_over(run: Run, prepared: Path) -> None:
     lock = folder.Lock(prepared.parent, header.chain, RUNNING)
     try:
         path = prepared.rename(prepared.with_name(f"{header.run}{folder.SUFFIX}"))
+        if header.parameters != (parameters := of_parameters(run.options.get("params"))):
+            header.parameters, records = parameters, folder.read(path).records
+            with folder.durably(path) as file:  # which is where the run's workers look for them
+                file.writelines(seal_all(header, records))
         _process.journals[run] = Journal(path, run, lock)
     except BaseException:
         lock.close()
@@ -152,6 +168,7 @@ def check_outsider(task: str, run: Run) -> None:
 def _on_start(run: Run) -> None:
     _process.journals.pop(run, None)  # a Run object can be started again
     _process.places.pop(run, None)
+    _process.parameters.pop(run, None)
     if run.capturing or run.source != "python":
         return
     if outer := _outer(run):
@@ -213,6 +230,7 @@ def _end(run: Run, journal: Journal, event: Event, error: BaseException | None) 
         names = ", ".join(sorted({record.task for record in missed}))
         say(f"the replay did not reach {len(missed)} of the calls that had finished before ({names})")
     if is_resolved:
+        dependencies.forget_values()
         folder.retire(journal.path.parent, header, header.keep or _keeps(run))
 
 

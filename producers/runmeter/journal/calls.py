@@ -49,6 +49,7 @@ def note(
         parent=parent,
         args=call.args,
         code=call.code,
+        uses=call.uses,
         record=record.id if record else 0,
         run=run,
     )

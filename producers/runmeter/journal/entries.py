@@ -13,6 +13,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
 from runmeter.journal.errors import JournalError
 
@@ -22,6 +23,9 @@ TOP = 0  # the parent of a call that no other task made
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # these become file names
 EntryType = Literal["start", "finish", "error", "reused", "end"]
+# Fingerprints of what a call depends on beside its code and arguments, by name. A line leaves them out if
+# they are those of its task's line before. Empty means unknown, as in 0.1.0.
+Uses = dict[str, str]
 
 _SEAL = re.compile(rb',"crc":"([0-9a-f]{8})"}\s*\Z')
 _encode = msgspec.json.Encoder().encode
@@ -39,6 +43,7 @@ class Header(Struct, omit_defaults=True):
     started_by: list[str] = []  # the parent and root runs, in other processes
     nth: int | None = 0  # how many runs of this job come first in the process; None with another command
     params: str | None = None  # a fingerprint, where it tells this run from the one before
+    parameters: dict[str, str] = {}  # a fingerprint of each
     earlier: int = 0  # how many other runs the process had already called tasks in
     keep: bool = False
     attempts: list[RunId] = []  # the earlier ones, oldest first
@@ -60,6 +65,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     parent: int = TOP
     args: dict[str, str] = {}
     code: str = ""
+    uses: Uses | None = None
     run: str | None = None  # the attempt that executed it or, for a nested run, that run
     altered: list[str] = []
     spare: bool = False  # still to be reused if it is called, but no longer expected to be
@@ -76,6 +82,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     parent: int = TOP  # the `start` of the task that made this call
     args: dict[str, str] = {}
     code: str = ""
+    uses: Uses | None = None
     record: int = 0  # the record that this call takes the place of
     run: str | None = None  # a nested run that starts, or the attempt that executed a reused task
     message: str | None = None
@@ -103,6 +110,14 @@ def seal(line: Header | Record | Entry) -> bytes:
     return b'%b,"crc":"%08x"}\n' % (body, zlib.crc32(body))
 
 
+def seal_all(header: Header, records: list[Record]) -> Iterator[bytes]:
+    yield seal(header)
+    latest: dict[str, Uses | None] = {}
+    for record in records:
+        yield seal(replace(record, uses=None) if record.uses == latest.get(record.task) else record)
+        latest[record.task] = record.uses
+
+
 class Reader:
     """Takes a journal's lines in order, all at once or as they are written."""
 
@@ -110,6 +125,7 @@ class Reader:
         self.path = path
         self.lines = 0
         self.offset = 0  # where the last whole line ends
+        self.uses: dict[str, Uses] = {}  # the latest of each task
         self.last = 1  # the number of the last entry
 
     def header(self, lines: Iterator[bytes]) -> Header:
@@ -123,6 +139,7 @@ class Reader:
         records = []
         for number, line in zip(range(1, count + 1), self._whole(lines), strict=False):
             records.append(record := self._decode(line, Record))
+            record.uses = self.uses_of(record)
             if record.id != number or not 0 <= record.parent < number:
                 raise self._damage(f"record {number} is missing or misplaced")
         if len(records) != count:
@@ -134,8 +151,14 @@ class Reader:
             entry = self._decode(line, Entry)
             if entry.n != self.last + 1:
                 raise self._damage(f"entry {entry.n} follows entry {self.last}")
-            self.last = entry.n
+            self.last, entry.uses = entry.n, self.uses_of(entry)
             yield entry
+
+    def uses_of(self, line: Record | Entry) -> Uses:
+        """Call it for each line in turn."""
+        if line.uses is not None:
+            self.uses[line.task] = line.uses
+        return self.uses.get(line.task, {})
 
     def _whole(self, lines: Iterator[bytes]) -> Iterator[bytes]:
         for line in lines:

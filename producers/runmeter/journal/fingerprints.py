@@ -1,7 +1,6 @@
 """Short hashes of a task's code and arguments, which are the same in every process."""
 
 import ast
-import copy
 import dataclasses
 import dis
 import enum
@@ -10,12 +9,14 @@ import io
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from time import time as clock
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from uuid import UUID
@@ -23,12 +24,15 @@ from uuid import UUID
 from xxhash import xxh3_64_hexdigest
 
 from runmeter.journal.results import attributes
+from runmeter.values import valid_text
 
 # These start a fingerprint that says less than it should.
 BY_TYPE = "~"  # part of the value is a connection or the like, known only by its type
 UNKNOWN = "?"  # it holds data that cannot be looked at, such as a generator's
 
 _SCALARS = frozenset((type(None), bool, int, float, str, complex, range, Decimal, UUID, date, timedelta))
+_STARTED = clock()
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _STREAM_PACKAGES = ("builtins", "itertools", "_csv", "csv")
 # Asking any other library's object for its state might run a query or open a connection.
 _DATA_PACKAGES = frozenset(
@@ -46,23 +50,39 @@ _DATA_PACKAGES = frozenset(
 ) | frozenset(("functools", "urllib", "numpy", "pandas", "polars", "pyarrow", "dateutil", "pytz"))
 
 
-def _hash(text: str) -> str:
+def digest(text: str) -> str:
     return xxh3_64_hexdigest(text.encode(errors="surrogatepass"))
 
 
-def of_value(value: object, package: str = "") -> str:
-    """`package` is the job's own, even if it is installed among the libraries."""
+def of_value(value: object, package: str = "", code: list[Any] | None = None) -> str:
+    """`package` is the job's own, even if it is installed among the libraries.
+
+    The classes and functions that the value holds are added to `code`.
+    """
     try:
         if type(value) in _SCALARS:
-            return _hash(repr(value))
-        walk = _Walk(package)
-        digest = _hash(walk.describe(value))
-        return walk.doubt + digest
+            return digest(repr(value))
+        walk = Walk(package)
+        fingerprint = digest(walk.describe(value))
+        if code is not None:
+            held = (one for _, one in walk.seen.values())
+            code += (
+                one if issubclass(type(one), type | FunctionType | ModuleType) else type(one) for one in held
+            )
+        return walk.doubt + fingerprint
     except Exception:
         return UNKNOWN
 
 
-class _Walk:
+def of_parameters(params: object) -> dict[str, str]:
+    """Of each of a run's parameters, by name."""
+    with suppress(Exception):  # the job's own mapping may raise
+        named = params if isinstance(params, Mapping) else vars(params)
+        return {valid_text(name): of_value(value) for name, value in named.items()}
+    return {} if params is None else {"params": of_value(params)}
+
+
+class Walk:
     def __init__(self, package: str) -> None:
         self.package = package
         self.doubt = ""
@@ -74,7 +94,7 @@ class _Walk:
         if known := self.seen.get(id(value)):
             return known[0]
         self.seen[id(value)] = "cycle", value
-        text = f"<{type(value).__name__} {_hash(self._contents(value))}>"
+        text = f"<{type(value).__name__} {digest(self._contents(value))}>"
         self.seen[id(value)] = text, value
         return text
 
@@ -145,10 +165,18 @@ class _Walk:
 def _is_own_or_a_model(kind: type) -> bool:
     if dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields") or hasattr(kind, "__attrs_attrs__"):
         return True
-    if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+    return is_own(kind.__module__, "")
+
+
+def is_own(module: str | None, package: str, file: str | None = None) -> bool:
+    """Whether a module is the job's, and no library's. `file` is for one that is not imported."""
+    top = str(module).partition(".")[0]
+    if top in sys.stdlib_module_names or top in ("runmeter", "runmeter_schemas"):
         return False
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return file is not None and not re.search(r"[\\/](site|dist)-packages[\\/]", file)
+    loaded = sys.modules.get(str(module))
+    facts = vars(loaded) if loaded and not file else {}
+    file = file or facts.get("__file__") or next(iter(facts.get("__path__", ())), None)
+    return top == package or (file is not None and not _INSTALLED.search(file))
 
 
 def of_code(function: Any) -> str:
@@ -158,21 +186,29 @@ def of_code(function: Any) -> str:
     return _of_code(code) if code else ""
 
 
+@lru_cache(maxsize=4096)
+def of_loaded(code: CodeType) -> str:
+    """Of code that was loaded some time ago, whose file may have been edited since."""
+    with suppress(OSError):
+        if _STARTED < Path(code.co_filename).stat().st_mtime <= clock():
+            return digest(_instructions(code))
+    return _of_code(code)
+
+
 @lru_cache(maxsize=1024)
 def _of_code(code: CodeType) -> str:
     linecache.checkcache(code.co_filename)
     source = "".join(linecache.getlines(code.co_filename))
     if not (node := _definitions(source).get((code.co_name, code.co_firstlineno))):
-        return _hash(_instructions(code))  # a lambda, or code with no file
-    node = copy.deepcopy(node)
+        return digest(_instructions(code))  # a lambda, or code with no file
     for inner in ast.walk(node):
         if isinstance(inner, ast.arg):
             inner.annotation = None
     body = node.body[1:] if ast.get_docstring(node) is not None else node.body
-    return _hash("\n".join(map(ast.unparse, [node.args, *body])))
+    return digest("\n".join(map(ast.unparse, [node.args, *body])))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.AsyncFunctionDef]:
     try:
         tree = ast.parse(source)

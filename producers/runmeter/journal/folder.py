@@ -12,9 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from runmeter.descriptors import GuardedFile, open_private
 from runmeter.journal.entries import Contents, Header, Reader, parse
 from runmeter.journal.errors import JournalError
-from runmeter.segments import open_private, set_lock
+from runmeter.segments import set_lock
 from runmeter.settings import Settings
 
 SUFFIX = ".journal"
@@ -162,7 +163,7 @@ class Lock:
     def __init__(self, folder: Path, chain: str, role: str) -> None:
         self.path = folder / f".{chain}.{role}"
         while True:
-            self.file = io.FileIO(self.path, "a", opener=open_private)
+            self.file = GuardedFile(self.path, "a")
             try:
                 set_lock(self.file, True)
                 if os.path.samestat(os.fstat(self.file.fileno()), self.path.stat()):

@@ -37,7 +37,7 @@ def _calls(contents: Contents, entries: list[Entry]) -> dict[int, Record]:
     for entry in entries:
         if entry.type in ("start", "reused"):
             call = calls[entry.n] = Record(
-                0, entry.task, entry.step, entry.parent, entry.args, entry.code, entry.run
+                0, entry.task, entry.step, entry.parent, entry.args, entry.code, entry.uses, entry.run
             )
             if entry.type == "reused" and 0 < entry.record <= len(contents.records):
                 call.result = contents.records[entry.record - 1].result

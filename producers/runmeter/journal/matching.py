@@ -6,15 +6,16 @@ time, which threads and asyncio do not keep. Equal calls take their records in o
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
 from runmeter.journal import results
-from runmeter.journal.entries import Header, Record
+from runmeter.journal.entries import Header, Record, Uses
 from runmeter.journal.fingerprints import UNKNOWN
 
 PATIENCE_S = 3.0
+PARAMETER = "the run's parameter "  # begins the name of one, among what a call uses
 NEW = -1  # the scope inside a call that has no record
 
 defined: defaultdict[str, set[str]] = defaultdict(set)  # this process's tasks: their code, by name
@@ -25,6 +26,7 @@ class Call(NamedTuple):
     task: str
     args: dict[str, str]
     code: str
+    uses: Uses | None = None
 
 
 class Decision(NamedTuple):
@@ -46,7 +48,20 @@ def _with_finished_work(records: list[Record]) -> set[int]:
     return found
 
 
-def is_named(task: str, patterns: list[str]) -> bool:
+def _changed_uses(before: Uses | None, now: Uses | None) -> list[str]:
+    """Other names come and go only with a change to the code that uses them, or with what can be known."""
+    if not before or not now:
+        return []
+    names = [name for name in before | now if name.startswith(PARAMETER) or (name in before and name in now)]
+    return [name for name in names if before.get(name) != now.get(name)]
+
+
+def _listing(names: list[str]) -> str:
+    listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    return f"what it depends on has changed ({listed})"
+
+
+def is_named(task: str, patterns: Collection[str]) -> bool:
     names = (task, task.rpartition(".")[2])
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
@@ -137,18 +152,32 @@ class Records:
             return Decision("stop", record, f"{problem}. Add `--rerun {call.task}` to run it")
 
     def _changes(self, call: Call, record: Record) -> Iterator[tuple[str, str]]:
+        inside = list(self._finished_inside(record))
+        changed = _changed_uses(record.uses, call.uses)
+        # What the tasks inside it use is theirs to answer for.
+        theirs = {name for name in changed for one in inside if name in (one.uses or ())}
+        own = [name for name in changed if name not in theirs or name.startswith(PARAMETER)]
         names = list({**record.args, **call.args})
         if call.code != record.code:
             yield call.task, "its code has changed"
         elif differing := [name for name in names if call.args.get(name) != record.args.get(name)]:
             yield call.task, f"its arguments have changed ({', '.join(differing)})"
+        elif own:
+            yield call.task, _listing(own)
         elif unknown := [name for name in names if call.args[name] == UNKNOWN]:
             yield call.task, f"its arguments cannot be compared with the record ({', '.join(unknown)})"
         elif record.altered:
             yield call.task, f"it altered its arguments ({', '.join(record.altered)}), as skipping would not"
+        for inner in inside:
+            if inner.task in defined and inner.code not in defined[inner.task]:
+                yield inner.task, f"its code has changed, and task {call.task} holds its result"
+            elif used := [name for name in changed if name in (inner.uses or ())]:
+                yield inner.task, f"{_listing(used)}, and task {call.task} holds its result"
+
+    def _finished_inside(self, record: Record) -> Iterator[Record]:
         inside = list(self._children.get(record.id, ()))
         while inside:
             inner = inside.pop()
             inside += self._children.get(inner.id, ())
-            if inner.result and inner.task in defined and inner.code not in defined[inner.task]:
-                yield inner.task, f"its code has changed, and task {call.task} holds its result"
+            if inner.result:
+                yield inner

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from runmeter.context import REPLAY_VARIABLE
 from runmeter.journal import folder
 from runmeter.journal.attempts import RUNNING
-from runmeter.journal.entries import Contents, Header, Record, seal
+from runmeter.journal.entries import Contents, Header, Record, seal_all
 from runmeter.journal.errors import JournalError, ReplayStopped
 from runmeter.journal.inheriting import inherit
 from runmeter.notices import say
@@ -142,8 +142,7 @@ def _prepared(home: Path, header: Header, records: list[Record]) -> Iterator[Pat
     """The next attempt's journal, which the job takes over by renaming it."""
     path = home / f".{header.chain}.{header.run}.prepared"
     with folder.durably(path) as file:
-        file.write(seal(header))
-        file.writelines(map(seal, records))
+        file.writelines(seal_all(header, records))
     try:
         yield path
     finally:

@@ -6,8 +6,10 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from types import FunctionType
 from typing import Any, NoReturn, TypeVar, cast, overload
 
 from msgspec import Raw
@@ -15,13 +17,15 @@ from msgspec import Raw
 from runmeter import context
 from runmeter.context import REPLAY_VARIABLE
 from runmeter.decorating import run_within
-from runmeter.journal import calls, fingerprints, results
-from runmeter.journal.attempts import check_outsider, journal_of
+from runmeter.journal import calls, dependencies, fingerprints, results
+from runmeter.journal.attempts import check_outsider, journal_of, parameters_of
+from runmeter.journal.entries import Uses
 from runmeter.journal.errors import JournalError, ReplayStopped
-from runmeter.journal.matching import NEW, Call, Decision, defined
+from runmeter.journal.matching import NEW, PARAMETER, Call, Decision, defined, is_named
 from runmeter.journal.writer import Journal
 from runmeter.lifetime import is_worker
 from runmeter.notices import contained, say
+from runmeter.runs import Run
 from runmeter.values import valid_text
 from runmeter_schemas.events import Event
 
@@ -38,7 +42,8 @@ def task(*, name: str | None = None, ignore: Collection[str] = ()) -> Callable[[
 def task(function: Any = None, /, *, name: str | None = None, ignore: Collection[str] = ()) -> Any:
     """Make each call a journaled step, which a replay skips if it finished.
 
-    `name` stands for the function's. The arguments in `ignore` are not compared with the record.
+    `name` stands for the function's. The arguments, constants, functions and run parameters in
+    `ignore` are not compared with the record.
     """
     if function is None or isinstance(function, str):
         return functools.partial(task, name=function or name, ignore=ignore)
@@ -54,7 +59,10 @@ class _Task:
         self.name = valid_text(name or own_name)
         self.step_name = name or own_name.rpartition(".")[2]
         self.package = (getattr(named, "__module__", None) or "").partition(".")[0]
-        self.ignore = ignore
+        self.function, self.ignore = function, ignore
+        self._uses: weakref.WeakKeyDictionary[Journal, dict[frozenset[int], Uses]] = (
+            weakref.WeakKeyDictionary()
+        )
         self.code = ""
         with contained(f"fingerprint task {self.name}"):
             self.code = fingerprints.of_code(function)  # now, as the file may be edited while the job runs
@@ -75,8 +83,23 @@ class _Task:
             values["*args"] = extra
         return {valid_text(name): value for name, value in values.items() if name not in self.ignore}
 
-    def fingerprint(self, arguments: dict[str, Any]) -> dict[str, str]:
-        return {name: fingerprints.of_value(value, self.package) for name, value in arguments.items()}
+    def fingerprint(self, arguments: dict[str, Any], code: list[Any] | None = None) -> dict[str, str]:
+        return {name: fingerprints.of_value(value, self.package, code) for name, value in arguments.items()}
+
+    def uses(self, journal: Journal, run: Run, passed: list[Any]) -> Uses:
+        """`passed` are the classes and functions among the arguments. Each set is searched once in a run."""
+        distinct = {id(one.__code__ if type(one) is FunctionType else one): one for one in passed}
+        known = self._uses.setdefault(journal, {})
+        if (key := frozenset(distinct)) not in known:
+            found = {}
+            with contained(f"find what task {self.name} uses"):
+                found = dependencies.of_task(self.function, distinct.values(), self.package)
+            kept = {valid_text(name): found[name] for name in found if not is_named(name, self.ignore)}
+            known[key] = kept or {self.name: self.code}  # as empty would mean unknown
+        parameters = parameters_of(run, journal).items()
+        return known[key] | {
+            PARAMETER + name: one for name, one in parameters if name.partition(" of ")[0] not in self.ignore
+        }
 
 
 class _Execution(calls.JournaledStep):
@@ -94,7 +117,9 @@ class _Execution(calls.JournaledStep):
             self._path = f"{here.path}/{self.name}" if here.path else self.name
             self._caller, scope = calls.enclosing(journal, here)
             self._task, self._arguments = task, task.by_name(args, kwargs)
-            self._call = Call(scope, task.name, task.fingerprint(self._arguments), task.code)
+            passed = [type(one) for one in args[:1]]  # `self` has methods, even if it is ignored
+            fingerprint = task.fingerprint(self._arguments, passed)
+            self._call = Call(scope, task.name, fingerprint, task.code, task.uses(journal, here.run, passed))
 
     def is_settled(self, concurrent: bool) -> bool:
         """Decide whether to run or to reuse, and journal that. False means to ask again shortly."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from runmeter.descriptors import GuardedFile
 from runmeter.journal.entries import Entry, EntryType, Reader, seal
 from runmeter.journal.errors import JournalError
 from runmeter.journal.folder import Lock, sync_folder
@@ -35,7 +36,7 @@ class Journal:
         with path.open("rb") as lines:
             self.header = self._reader.header(lines)
             self.records = Records(self.header, self._reader.records(lines, self.header.records))
-        self._file = io.FileIO(path, "r+")
+        self._file = GuardedFile(path, "r+")
         self._turn = threading.RLock()
         self._depth = 0
         self._is_listed = False  # whether the file's name is safely in its folder
@@ -76,6 +77,8 @@ class Journal:
         if self.has_ended or self._depth > 1:  # deeper, a signal's handler has interrupted an append
             return 0
         entry = Entry(self.length + 1, kind, datetime.now(UTC), **fields)
+        if entry.uses == self._reader.uses.get(entry.task):
+            entry.uses = None
         line = seal(entry)
         try:
             self._write(line, self._reader.offset)
@@ -84,6 +87,7 @@ class Journal:
             entry.n = 0
         else:
             self._reader.offset, self._reader.last = self._reader.offset + len(line), entry.n
+            self._reader.uses_of(entry)
             self._send_outline(entry)
         self._observe(entry)
         return entry.n
@@ -161,7 +165,7 @@ class Journal:
         if not self._file.closed:
             self._file.close()
             try:
-                self._file = io.FileIO(self.path, "r+")
+                self._file = GuardedFile(self.path, "r+")
             except OSError:
                 self.has_ended = True
 
