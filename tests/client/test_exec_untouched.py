@@ -92,7 +92,8 @@ def test_a_program_fares_the_same(host, prefix, program, arrangement):
     bare = observe(host, arrangement, PROGRAMS[program])
 
     assert observe(host, arrangement, [*prefix, *PROGRAMS[program]]) == bare
-    assert host.rows("status") == [("success" if program == "rewinding" else "failure",)]
+    if program != "careful":  # which may or may not have written something that was lost
+        assert host.rows("status") == [("success" if program == "rewinding" else "failure",)]
 
 
 def test_output_that_is_lost_on_its_way_fails_the_program(host, prefix):

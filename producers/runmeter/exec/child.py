@@ -231,7 +231,7 @@ def _first_environment() -> dict[bytes, bytes]:
 
 def _ignored_at_start() -> set[int]:
     """Python keeps no trace of how it found the two that it ignores, so the parent has to tell."""
-    ignored = {
+    ignored: set[int] = {
         n for n in signal.valid_signals() - _IGNORED_BY_PYTHON if signal.getsignal(n) == signal.SIG_IGN
     }
     with suppress(OSError):
