@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
-from runmeter_schemas.masking.text import MASK, is_secret_name, secret_spans
+from runmeter_schemas.masking.names import Place, is_secret, secrecy_of
+from runmeter_schemas.masking.spans import MASK, joined
+from runmeter_schemas.masking.text import secret_spans
 
 _SHORTEST = 6
 # Numbers, switches, and the stock passwords that are also the names of users, programs and settings.
@@ -15,7 +17,6 @@ _ORDINARY = re.compile(
     r"|postgres(?:ql)?|mariadb|oracle|airflow|clickhouse|runmeter|redcap|talend",
     re.IGNORECASE,
 )
-_PATH = re.compile(r"(?:~|\.{0,2})(?:/[a-z\d_.-]+)+/?|[A-Za-z]:\\.*")
 
 
 def environment_secrets(environ: Mapping[str, str]) -> tuple[str, ...]:
@@ -24,7 +25,7 @@ def environment_secrets(environ: Mapping[str, str]) -> tuple[str, ...]:
     These are the values of secret-named variables and the passwords inside any other, such as a URL, each
     also as JSON, `repr` and a URL would spell it. Values that ordinary text is likely to hold are left out.
     """
-    public = {value for name, value in environ.items() if value.isalpha() and not is_secret_name(name)}
+    public = {value for name, value in environ.items() if value.isalpha() and not secrecy_of(name)}
     found = {secret for name, value in environ.items() for secret in _secrets_of(name, value.strip())}
     spellings = {one for secret in found - public if _is_distinctive(secret) for one in _spellings(secret)}
     return tuple(sorted(spellings, key=lambda secret: (-len(secret), secret)))
@@ -39,9 +40,9 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 
 
 def _secrets_of(name: str, value: str) -> Iterator[str]:
-    payload = value.encode(errors="surrogatepass")
-    inside = [payload[start:end].decode(errors="surrogatepass") for start, end in secret_spans(payload)]
-    whole = [value] if is_secret_name(name) and not (inside and "://" in value) else []
+    inside = [value[span.start : span.end] for span in joined(secret_spans(value))]
+    is_whole = is_secret(value, secrecy_of(name), Place.SETTING) and not (inside and "://" in value)
+    whole = [value] if is_whole else []
     for secret in (*whole, *inside):
         yield secret
         # A key of many lines may be printed, and so recorded, a line at a time.
@@ -50,7 +51,7 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
 
 
 def _is_distinctive(secret: str) -> bool:
-    is_path = _PATH.fullmatch(secret) or (secret.startswith("/") and os.path.lexists(secret))
+    is_path = secret.startswith("/") and os.path.lexists(secret)
     return len(secret) >= _SHORTEST and not is_path and not _ORDINARY.fullmatch(secret)
 
 

@@ -1,168 +1,104 @@
-"""Hide passwords and tokens in text and in JSON-like values. Time is linear in the input.
+"""Masking for each kind of text. None of these raises, and each takes time linear in its input."""
 
-The patterns run on lower-cased UTF-8, where each can start with a literal and so be found quickly.
-"""
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
 
-import re
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
+from runmeter_schemas.masking.commands import secret_arguments
+from runmeter_schemas.masking.json_text import is_json, json_spans, piece_spans
+from runmeter_schemas.masking.named_values import named_values
+from runmeter_schemas.masking.names import Place, secrecy_within
+from runmeter_schemas.masking.shapes import TOKENS
+from runmeter_schemas.masking.signs import rules_for
+from runmeter_schemas.masking.spans import Span, joined, masked, replaced, within
 
-MASK = "***"
-
-_SECRET_NAME = re.compile(
-    r"(?:pass(?:word|wd|phrase)s?|pwd|secrets?|token|credentials?|authorization|cookies?"
-    r"|(?:api|access|private|secret|account|signing|encryption)_?keys?|_(?:db|pg)?pass)\d*_"
-)
-# A name such as `token_count` or `password_file` says something about a secret, and is not one.
-_ABOUT_A_SECRET = re.compile(
-    r"_(?:count|rate|total|ids?|name|type|file|path|dir|url|uri|length|size|limit|usage|at|date|time|days"
-    r"|expires|expiry|ttl|status|required|enabled|changed|number|no)_$"
-)
-_COUNTED = re.compile(r"(?:n_|num_|first_)?(?:pass|cookies?)", re.IGNORECASE)  # as in pass=12 fail=1
-_WORD_BREAK = re.compile(r"[ !#-/:-@\[\]^`{-~]|(?<=[a-z0-9])(?=[A-Z])")
-
-_NAME_HINTS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"authorization", b"cookie")
-_REST_OF_NAME = rb"[\w.-]{0,40}+"
-_NAME_BEFORE = re.compile(rb"[\w.-]{0,60}+")  # matched backwards
-_NAME_AFTER = {hint: re.compile(hint + _REST_OF_NAME) for hint in _NAME_HINTS}
-_ASSIGNS = re.compile(
-    rb"""\\{0,3}["']?\]?[ \t]{0,40}+(?:=>|:=|[=:](?![=:]))[ \t]{0,40}+|>(?=[^<]{1,512}</)"""
-)
-_SPACE_THEN_QUOTE = re.compile(rb"[ \t]{1,40}+(?=')")
-_SPACE_THEN_WORD = re.compile(rb"[ \t]{1,40}+(?!-)")
-_VALUE = re.compile(
-    rb"""b?(?:\\"((?:[^\\\n]|\\\\\\"|\\[^"])*+)|"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+))"""
-    rb"""|\{([^\s"'{}][^}\n]{0,512}+)"""
-    rb"""|(?:(?:bearer|basic|token|digest|negotiate)[ ]++)?"""
-    rb"""((?![{\[(])(?:[^\s"'\\&;,<)}\]]|\\[^nrt"']|[&;,<)}\]]++(?=[^\s"'\\/&;,<)}\]])(?![\w.-]{1,40}+[=:]))++)"""
-)
-_NOT_A_VALUE = (b"null", b"none", b"true", b"false")
-
-# Secrets known by their surroundings or their shape. The group is the part to hide.
-_SHAPES = {
-    hint: re.compile(pattern)
-    for hint, pattern in {
-        b"://": rb"://[^\s/:\"]{0,256}+:(?!\d{1,5}[/?#])((?:[^\s\":]|:(?!//)){1,512})@",
-        b"bearer": rb"bearer[ \t]++((?![a-z]{1,12}+(?![\w~+/=-]|\.\w))[\w.~+/=-]++)",
-        b"jdbc:oracle": rb"jdbc:oracle:\w{1,8}:\w{1,128}+/([^\s@]{1,512}+)@",
-        b"mysql": rb"mysql\w{0,8}+(?: ++[^\s|;&]{1,256}+){0,20}? ++'?-p(?!\d{4,5}\s)([^\s\"]++)",
-        b"curl ": rb"curl(?: ++[^\s|;&]{1,512}+){0,20}? ++(?:-u|--user) ['\"]?[^\s:]{1,128}+:([^\s'\"]++)",
-        b"private key-": rb"private key-----((?:\\[nr]|[\s\w+/=:,]|-(?!-)){16,}+)",
-        b"sig": rb"sig(?:(?<=[?&]sig)|(?<=[?&-]sig)nature)=([\w%+/=-]{16,}+)",
-    }.items()
-}
-# Looser than the rules above, so that they also hold on text that JSON has escaped.
-_SUSPECTS = {
-    **{hint: re.compile(hint + _REST_OF_NAME) for hint in _NAME_HINTS},
-    **{hint: re.compile(re.escape(hint)) for hint in _SHAPES},
-    b"://": re.compile(rb"://[^\s/:]{0,1536}+:(?:[^\s:@]|:(?!//)){0,3072}+@"),
-    b"key": re.compile(rb"key(?:(?<=[isengt]key)|(?<=[isengt][^a-z]key))"),
-    b"sig": re.compile(rb"sig(?:nature)?="),
-}
-
-
-@lru_cache(maxsize=4096)
-def is_secret_name(name: str) -> bool:
-    words = f"_{_WORD_BREAK.sub('_', name[-200:]).strip('_').lower()}_"
-    return _SECRET_NAME.search(words) is not None and _ABOUT_A_SECRET.search(words) is None
-
-
-def suspect_positions(payload: bytes) -> Iterator[int]:
-    """Where text, plain or JSON-encoded, may hold a secret. Far cheaper than masking it."""
-    lowered = payload.lower()
-    # Most lines of a log differ only in their numbers, and no hint has a digit.
-    distinct = b"\n".join(set(lowered.translate(None, b"0123456789").split(b"\n")))
-    for hint, pattern in _SUSPECTS.items():
-        if hint in distinct:
-            yield from (match.start() for match in pattern.finditer(lowered))
-
-
-def may_hold_secret(text: str) -> bool:
-    """A test cheaper than `mask`, which changes nothing where this is false."""
-    return next(suspect_positions(text.encode(errors="surrogatepass")), None) is not None
+NAME_FIELDS = {"job", "project", "context", "source", "host", "user", "version", "timezone"}
+NAME_FIELDS |= {"parent_step", "step", "label", "reference"}
+_KEY_FIELDS = {"id", "run_id", "source_id", "parent_id", "root_id", "replay_of", "event_id"}
+_KEY_FIELDS |= {"alias", "parent_alias", "root_alias", *NAME_FIELDS}
+_IN_NAMES = {shape.find for shape in TOKENS}
+_JSON_IN_JSON = 4  # levels that are read as JSON; deeper ones are read as text
 
 
 def mask(text: str) -> str:
-    payload = text.encode(errors="surrogatepass")
-    pieces, position = [], 0
-    for start, end in secret_spans(payload):
-        pieces.append(payload[position:start])
-        position = end
-    if not pieces:
-        return text
-    return MASK.encode().join([*pieces, payload[position:]]).decode(errors="surrogatepass")
+    """Free text. If it is JSON, it stays JSON."""
+    return masked(text, secret_spans) if rules_for(text) else text
+
+
+def mask_name(name: str) -> str:
+    """The name of a job, step, meter or object. It is a key, so only what is a secret anywhere is masked."""
+    return masked(name, _in_name)
+
+
+def mask_json(text: str) -> str:
+    """Parameters and other JSON text, which stays valid and otherwise as it was written."""
+    return masked(text, partial(_in_json, place=Place.SETTING, name=""))
+
+
+def mask_record(text: str, label: str) -> str:
+    """The JSON text of one record of the object `label`. Its numbers are never secrets."""
+    return masked(text, partial(_in_json, place=Place.RECORD, name=label))
+
+
+def mask_pieces(pieces: Sequence[str], label: str) -> list[str]:
+    """Consecutive pieces of a record, all or some, which still join with the others afterwards."""
+    text = "".join(pieces)
+    if not (rules_for(text) or secrecy_within(label)):
+        return list(pieces)
+    spans = joined(piece_spans(text, partial(_in_string, depth=1, place=Place.RECORD), label))
+    bounds = pairwise(accumulate(map(len, pieces), initial=0))
+    return [replaced(piece, within(spans, *one)) for piece, one in zip(pieces, bounds, strict=True)]
+
+
+def mask_command(words: Sequence[str]) -> list[str]:
+    spans = defaultdict(list)
+    for index, span in secret_arguments(words):
+        spans[index].append(span)
+    return [mask(replaced(word, spans[index])) for index, word in enumerate(words)]
 
 
 def mask_bytes(payload: bytes) -> bytes:
-    """Mask byte for byte, so that a binary payload keeps its lengths and can still be decoded."""
-    masked = bytearray(payload)
-    for start, end in secret_spans(payload):
-        masked[start:end] = b"*" * (end - start)
-    return bytes(masked)
+    """A dead letter, which stays readable: a star for each byte, and the ids and names in JSON kept."""
+    text = payload.decode(errors="surrogateescape")
+    stars = masked(text, _in_payload, lambda secret: "*" * len(secret.encode(errors="surrogateescape")))
+    return stars.encode(errors="surrogateescape")
 
 
-def mask_value(value: Any) -> Any:
-    """Mask decoded JSON: secret-named members, what follows a `--password` item, and all text."""
-    if isinstance(value, str):
-        return mask(value)
-    if isinstance(value, dict):
-        return {mask(name): _mask_member(name, item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [
-            _mask_member(before, item) if _is_option(before) and not _is_option(item) else mask_value(item)
-            for before, item in zip([None, *value], value, strict=False)
-        ]
-    return value
+def secret_spans(text: str, depth: int = 0, place: Place = Place.SETTING) -> Iterator[Span]:
+    rules = rules_for(text)
+    if rules and depth < _JSON_IN_JSON and text.lstrip().startswith(("{", "[")) and is_json(text):
+        return json_spans(text, partial(_in_string, depth=depth + 1, place=place), place)
+    return (span for rule in rules for span in rule(text))
 
 
-def _is_option(item: Any) -> bool:
-    return isinstance(item, str) and item.startswith("-") and "=" not in item
+def _in_string(name: str, text: str, depth: int, place: Place) -> Iterator[Span]:
+    # No secret fits in fewer characters than pw=x.
+    return secret_spans(text, depth, place) if len(text) >= 4 else iter(())
 
 
-def _mask_member(name: Any, value: Any) -> Any:
-    is_count = isinstance(value, int) and _COUNTED.fullmatch(name) is not None
-    tells_nothing = value is None or isinstance(value, bool) or is_count
-    return MASK if is_secret_name(name) and not tells_nothing else mask_value(value)
+def _in_json(text: str, place: Place, name: str) -> Iterator[Span]:
+    if not (rules_for(text) or secrecy_within(name)):
+        return iter(())
+    if is_json(text):
+        return json_spans(text, partial(_in_string, depth=1, place=place), place, name)
+    return secret_spans(text)
 
 
-def secret_spans(payload: bytes) -> Iterator[tuple[int, int]]:
-    """In order, with overlaps joined. No span cuts a character."""
-    lowered = payload.lower()
-    spans = []
-    for hint, pattern in _SHAPES.items():
-        if hint in lowered:
-            spans += [match.span(1) for match in pattern.finditer(lowered)]
-    for hint, pattern in _NAME_AFTER.items():
-        if hint in lowered:
-            spans += _named_values(payload, lowered, pattern)
-    start = end = 0
-    for next_start, next_end in sorted(spans):
-        while next_end < len(payload) and 0x80 <= payload[next_end] < 0xC0:
-            next_end += 1
-        if next_start > end:
-            if end:
-                yield start, end
-            start = next_start
-        end = max(end, next_end)
-    if end:
-        yield start, end
+def _in_name(name: str) -> Iterator[Span]:
+    for rule in rules_for(name):
+        if rule in _IN_NAMES:
+            yield from rule(name)
+        elif rule is named_values and ("://" in name or "jdbc:" in name):
+            yield from (span for span in rule(name) if "=" in name[max(0, span.start - 2) : span.start])
 
 
-def _named_values(payload: bytes, lowered: bytes, names: re.Pattern[bytes]) -> Iterator[tuple[int, int]]:
-    """The values in `name=value`, `"name": "value"`, `--name value` and `NAME 'value'`."""
-    position = 0
-    while found := names.search(lowered, position):
-        start, position = found.span()
-        before = _NAME_BEFORE.match(lowered[max(0, start - 60) : start][::-1])
-        name = payload[start - (before.end() if before else 0) : position].decode()
-        space = _SPACE_THEN_WORD if name.startswith("-") else _SPACE_THEN_QUOTE
-        joint = _ASSIGNS.match(lowered, position)
-        if not joint and (name.startswith("-") or name.lower() == "password"):
-            joint = space.match(lowered, position)
-        if joint and is_secret_name(name) and (value := _VALUE.match(lowered, joint.end())):
-            group = value.lastindex or 0
-            is_count = value[0].isdigit() and _COUNTED.fullmatch(name)
-            if value[group] and value[0] not in _NOT_A_VALUE and not is_count:
-                yield value.span(group)
-            position = value.end()
+def _in_payload(text: str) -> Iterator[Span]:
+    def in_string(name: str, value: str) -> Iterator[Span]:
+        return _in_name(value) if name in _KEY_FIELDS else secret_spans(value, 1)
+
+    return (
+        json_spans(text, in_string, Place.SETTING)
+        if rules_for(text) and is_json(text)
+        else secret_spans(text)
+    )

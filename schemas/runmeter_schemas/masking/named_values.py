@@ -1,0 +1,250 @@
+"""Secrets that follow their name in text: name=value, "name": "value", --name value and the like."""
+
+import re
+from collections.abc import Iterator
+
+from runmeter_schemas.masking.names import (
+    KEY_KINDS,
+    STEMS,
+    Place,
+    Secrecy,
+    is_column,
+    is_label,
+    is_option,
+    is_secret,
+    is_status,
+    looks_made_up,
+    secrecy_of,
+    secrecy_within,
+)
+from runmeter_schemas.masking.spans import Span
+
+_SPACE = r"(?:\s|\\[nrt])"
+_GAP = rf"{_SPACE}{{0,80}}+"
+_THEN_A_VALUE = rf"""(?:[\\"'\])]|{_GAP}[=:<>,]|{_GAP}(?:value|[a-z0-9_.+/-]{{20}}))"""
+SIGNS = [
+    *((stem, rf"{stem}[a-z0-9_.-]{{0,60}}+{_THEN_A_VALUE}") for stem in STEMS),
+    *((stem, rf"-[a-z_.]{{0,20}}?{stem}[a-z0-9_-]{{0,40}}+{_SPACE}") for stem in STEMS),
+    *((word, word) for word in ("passw", "passphrase", "pwd")),
+    ("key", rf"(?:{'|'.join(KEY_KINDS)})[^a-z]?key|accountkey=|storage.?account.?key"),
+    ("key", r"""key[\s\\"':=>]{1,20}+[a-z0-9+/_=-]{24}"""),
+]
+
+_FROM_STEM = re.compile(rf"(?:{'|'.join(STEMS)}|key)[a-z\d_.-]{{0,60}}+", re.IGNORECASE | re.ASCII)
+_NAME_BACKWARDS = re.compile(r"[A-Za-z\d_.-]*+(?: ([A-Za-z]++))?")
+_QUOTE = r"""\\{0,7}["']"""
+_JOINT = re.compile(
+    rf"""(?P<labelled>(?:{_QUOTE})?,?\s{{1,80}}+(?:{_QUOTE})?(?i:value)(?:{_QUOTE})? ?[=:] ?)"""
+    rf"""|(?P<paired>{_QUOTE},\s{{0,80}}+(?=b?{_QUOTE}))"""
+    rf"""|(?P<quoted>{_QUOTE})?\]?[ \t]{{0,40}}+(?P<sign>=>|:=|<-|=(?!=)|:(?![:/]/|:))[ \t]{{0,40}}+"""
+    r"""|(?P<tagged>>)(?=[^<]{1,512}+</)"""
+    r"""|(?P<spaced>(?: is| was| to)?:?[ \t]{1,40}+)"""
+)
+_LABEL_BEFORE = re.compile(rf"(\w+)(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?$")
+_PAIR_OPENS = re.compile(rf"[(\[]\s*b?{_QUOTE}$")
+
+_STRING = (
+    rf"""(?P<quote>{_QUOTE})(?P<text>(?:\\\\\\"|(?P=quote){{2}}|(?!(?P=quote))(?:\\.|.))*+)(?P=quote)?"""
+)
+_QUOTED = re.compile(rf"[bru]?{_STRING}")
+_OPENS = re.compile(r"[\w.]{0,60}+[(\[{](?:[^)\]}\"']{0,200}+[\"']|\s*+$)")
+_INSIDE = re.compile(
+    rf"(?:{_STRING}|(?P<bare>[\w.+-]++))(?P<names>[ \t]*+[=:])?|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])"
+)
+_BRACKETED = re.compile(r"(?:\{(?!\{)([^}\n]*+)\}?|\[([^\]\n]*+)\]?)(?![^\s;,&)\]}\"'])")
+_CODE = re.compile(
+    r"""(?:os\.|Sys\.|System\.)?(?:environ|getenv|getpass|input)\b|[\w.]{1,60}\.get\w*\(|[a-z_.]{1,60}\(\)"""
+    r"""|(?:self|args|config|settings)[.\[]|\$?\{\{|\$\(|["'](?:\)| \+ |, )"""
+)
+_NEXT_FIELD = r"[\w.-]{1,40}+[=:]"
+_STOP = r"&;,<)}\]"
+# It runs over punctuation, unless that ends it or starts the next field. Control characters end it in Avro.
+_WORD = re.compile(
+    rf"""(?:\$\{{\w+\}}|%\(\w+\)s|<\w+>|[^\s\x00-\x1f"'\\{_STOP}]|\\[^nrt"'\s]|["'](?=\w)"""
+    rf"""|[{_STOP}]++(?=[^\s\x00-\x1f"'\\/{_STOP}])(?!{_NEXT_FIELD}))++"""
+)
+_WORDS = re.compile(rf"{_WORD.pattern}(?:,? {{1,3}}(?!{_NEXT_FIELD}|[-|(\[]){_WORD.pattern})*+")
+_TO_SEMICOLON = re.compile(r"""[^;=\x00-\x1f"']{1,200}+(?=;(?:[\w ]{1,40}+=|$))""")
+_TO_TAG = re.compile(r"[^<]++")
+_PARAMETER = rf"""[\w.-]++=(?:{_QUOTE}[^"'\n]*+["']|[^\s\x00-\x1f;,"'\\]*+)"""
+_COOKIES = re.compile(rf"{_PARAMETER}(?:; ?{_PARAMETER})*+")
+_CREDENTIALS = re.compile(
+    rf"(?P<scheme>[A-Za-z][\w-]{{0,40}}+) ++(?P<rest>{_PARAMETER}(?:[,;] ?{_PARAMETER})++|{_WORD.pattern})"
+)
+_NEXT_LINE = re.compile(r"[ \t]*+\r?\n\s*+")
+_BLOCK_OPENS = re.compile(r"(?:[|>][-+]?)?[ \t]*+(?=\r?\n|$)")
+_BLOCK_LINE = re.compile(
+    r"\r?\n(?P<indent>[ \t]*+)(?P<item>- )?(?:(?P<name>[\w.-]++):(?: ++|(?!\S)))?(?P<text>.*)"
+)
+_SCHEMES = re.compile(r"(?:basic|bearer|token|digest|negotiate|ntlm|api-?key|oauth) ", re.IGNORECASE)
+
+
+def named_values(text: str) -> Iterator[Span]:
+    # Text is read at most once as a value of each secrecy, which keeps the time linear.
+    read_to = dict.fromkeys(Secrecy, 0)
+    for stem in _FROM_STEM.finditer(text):
+        if not (joint := _JOINT.match(text, stem.end())):
+            continue
+        start, name = _whole_name(text, stem)
+        secrecy = secrecy_of(name)
+        if name == "AccountKey" and text.startswith("=", stem.end()):  # in Azure's connection strings
+            secrecy = Secrecy.LIKELY if text[start - 1 : start] == ";" else secrecy
+        if secrecy and stem.end() >= read_to[secrecy]:
+            value = _Value(text, name, secrecy, text[max(0, start - 80) : start])
+            read_to[secrecy] = value.read(joint)
+            yield from value.spans
+
+
+def _whole_name(text: str, stem: re.Match[str]) -> tuple[int, str]:
+    """With the word before it, where that decides: "api key", but "boarding pass"."""
+    backwards = _NAME_BACKWARDS.match(text[max(0, stem.start() - 60) : stem.start()][::-1])
+    assert backwards
+    word = (backwards[1] or "")[::-1]
+    start = stem.start() - (backwards.start(1) - 1 if word else backwards.end())
+    name = text[start : stem.end()]
+    is_ambiguous = word and name.lower() in ("key", "token", "pass")
+    if is_ambiguous and secrecy_of(f"the {word} {name}") in (Secrecy.NONE, Secrecy.CERTAIN):
+        return start, f"the {word} {name}"
+    return start, name
+
+
+class _Value:
+    """What follows one secret name. Each method notes the secrets that it reads, and returns its end."""
+
+    def __init__(self, text: str, name: str, secrecy: Secrecy, before: str) -> None:
+        self.text, self.name, self.secrecy, self.before = text, name, secrecy, before
+        self.spans: list[Span] = []
+
+    def read(self, joint: re.Match[str]) -> int:
+        at, is_flag = joint.end(), self.name.startswith("-")
+        if joint["labelled"]:
+            label = _LABEL_BEFORE.search(self.before)
+            return self._any(at, Place.SETTING, _WORD) if label and is_label(label[1]) else at
+        if joint["paired"]:
+            return self._second_of_pair(at) if is_flag or _PAIR_OPENS.search(self.before) else at
+        if joint["tagged"]:
+            return self._match(_TO_TAG, at, Place.SETTING) if self.before[-1:] in "<:" else at
+        if joint["spaced"]:
+            return self._argument(at) if is_flag else self._mentioned(at)
+        if joint["quoted"]:
+            next_line = _NEXT_LINE.match(self.text, at)
+            return self._any(next_line.end() if next_line else at, Place.SETTING, _WORD)
+        if joint["sign"] == ":" and self.before.endswith(("/", ":") if joint[0] == ":" else "/"):
+            return at  # the end of a path, or the middle of an ARN
+        if block := _BLOCK_OPENS.match(self.text, at):
+            return self._block(block.end())
+        return self._assigned(joint)
+
+    def _assigned(self, joint: re.Match[str]) -> int:
+        at, name = joint.end(), self.name.lower()
+        place = Place.PROSE if joint["sign"] == ":" else Place.SETTING
+        if name.endswith("cookie") and (cookies := _COOKIES.match(self.text, at)):
+            return self._note(*cookies.span())
+        if (found := _CREDENTIALS.match(self.text, at)) and self._has_scheme(found):
+            return self._note(*found.span("rest"))
+        if self.secrecy is not Secrecy.CERTAIN:
+            return self._any(at, place, _WORD)
+        if joint[0] == "=" and _TO_SEMICOLON.match(self.text, at) and not self.name.isupper():
+            return self._any(at, place, _TO_SEMICOLON)
+        return self._any(at, place, _WORDS if joint[0].endswith((" ", "\t")) else _WORD)
+
+    def _has_scheme(self, found: re.Match[str]) -> bool:
+        if _SCHEMES.match(found[0]):
+            is_scheme = not is_status(found["rest"])
+        else:
+            is_scheme = self.name.lower().endswith("authorization") and not is_status(found["scheme"])
+        return is_scheme and (not found["scheme"].islower() or looks_made_up(found["rest"]))
+
+    def _any(self, at: int, place: Place, bare: re.Pattern[str]) -> int:
+        if _CODE.match(self.text, at):
+            return at
+        if quoted := _QUOTED.match(self.text, at):
+            self._judge(*quoted.span("text"), Place.SETTING)
+            return quoted.end()
+        if _OPENS.match(self.text, at):
+            return self._nested(at)
+        if bracketed := _BRACKETED.match(self.text, at):
+            self._judge(*bracketed.span(bracketed.lastindex or 0), place)
+            return bracketed.end()
+        return self._match(bare, at, place)
+
+    def _argument(self, at: int) -> int:
+        return at if is_option(self.text[at : at + 3].strip()) else self._any(at, Place.SETTING, _WORD)
+
+    def _mentioned(self, at: int) -> int:
+        """In a sentence or in SQL, as in: PASSWORD 'x', the password is hunter2."""
+        is_certain = self.secrecy is Secrecy.CERTAIN
+        if found := _QUOTED.match(self.text, at):
+            if is_certain and (not self.name.lower().endswith("secret") or self.name.isupper()):
+                self._judge(*found.span("text"), Place.SETTING)
+        elif (found := _WORD.match(self.text, at)) and self.secrecy >= Secrecy.LIKELY:
+            is_password = is_certain and "pass" in self.name.lower()
+            if (
+                re.fullmatch(r"[^=:/]+=*", found[0])
+                and re.search(r"\d", found[0])
+                and looks_made_up(found[0])
+            ):
+                return self._note(*found.span()) if is_password or len(found[0]) >= 20 else found.end()
+        return found.end() if found else at
+
+    def _second_of_pair(self, at: int) -> int:
+        found = _QUOTED.match(self.text, at)
+        assert found
+        is_last = self.text[found.end() : found.end() + 80].lstrip().startswith((")", "]"))
+        if not is_option(found["text"]) and (
+            self.name[0] == "-" or (is_last and not is_column(found["text"]))
+        ):
+            self._judge(*found.span("text"), Place.SETTING)
+        return found.end()
+
+    def _nested(self, at: int) -> int:
+        """A list, a mapping or a call, as a program would print it."""
+        inherited, name = [secrecy_within(self.name)], ""
+        for token in _INSIDE.finditer(self.text, at):
+            if token["opens"]:
+                inherited.append(secrecy_within(name, inherited[-1]))
+            elif token["closes"]:
+                inherited.pop()
+                if len(inherited) == 1:
+                    return token.end()
+            elif token["names"]:
+                name = token["text"] or token["bare"] or ""
+                continue
+            elif token["quote"] or token["bare"].isdigit():
+                part = "text" if token["quote"] else "bare"
+                if is_secret(token[part], secrecy_of(name, inherited[-1]), Place.SETTING):
+                    self._note(*token.span(part))
+            else:
+                continue  # the name of a class, or a prefix such as b
+            name = ""
+        return len(self.text)
+
+    def _block(self, at: int) -> int:
+        """The lines that YAML indents below a name."""
+        line = self.before.rpartition("\n")[2]
+        indent = len(line) - len(line.lstrip(" \t-"))
+        if line[indent:]:  # a prompt or a sentence
+            return at
+        while (found := _BLOCK_LINE.match(self.text, at)) and len(found["indent"]) + bool(
+            found["item"]
+        ) > indent:
+            secrecy = secrecy_of(found["name"] or "", secrecy_within(self.name))
+            if is_secret(value := found["text"].rstrip(), secrecy, Place.PROSE):
+                self._note(found.start("text"), found.start("text") + len(value))
+            at = found.end()
+        return at
+
+    def _match(self, pattern: re.Pattern[str], at: int, place: Place) -> int:
+        if not (found := pattern.match(self.text, at)):
+            return at
+        if found[0] != self.name:  # as in a traceback's connect(password=password)
+            self._judge(*found.span(), place)
+        return found.end()
+
+    def _judge(self, start: int, end: int, place: Place) -> None:
+        if is_secret(self.text[start:end], self.secrecy, place):
+            self._note(start, end)
+
+    def _note(self, start: int, end: int) -> int:
+        self.spans.append(Span(start, end))
+        return end
