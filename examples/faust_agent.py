@@ -1,12 +1,14 @@
 """An ordinary Faust app that follows runs as they start and end.
 
-RUNMETER_KAFKA=localhost:9092 python examples/faust_agent.py worker
+RUNMETER_KAFKA=local python examples/faust_agent.py worker
 """
 
-import os
+import sys
 from collections import Counter
 
 import faust
+
+from runmeter.settings import Settings
 
 
 class RunNotice(faust.Record):
@@ -20,9 +22,16 @@ class RunNotice(faust.Record):
     meters: dict | None = None
 
 
+kafka = Settings.load().kafka or sys.exit("set RUNMETER_KAFKA")  # with the local Kafka's login
+login = faust.SASLCredentials(
+    username=kafka.get("sasl.username"),
+    password=kafka.get("sasl.password"),
+    mechanism=kafka.get("sasl.mechanism"),
+)
 app = faust.App(
     "run-follower",
-    broker=[f"kafka://{server}" for server in os.environ.get("RUNMETER_KAFKA", "localhost:9092").split(",")],
+    broker=[f"kafka://{server}" for server in kafka["bootstrap.servers"].split(",")],
+    broker_credentials=login if "sasl.username" in kafka else None,
     web_enabled=False,
     worker_redirect_stdouts=False,
     topic_disable_leader=True,
