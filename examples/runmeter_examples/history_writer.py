@@ -23,7 +23,9 @@ class Writer:
         self.start = self.now = round(start.timestamp() * 1e6)
         self.path = ""
         self.events: list[Event] = []
-        self.header = RunHeader(f"{chance.getrandbits(128):032x}", job, context="generated", **facts)
+        run_id = f"{chance.getrandbits(128):032x}"
+        # As imported runs, those of earlier nights are history and alert nobody.
+        self.header = RunHeader(run_id, job, context="generated", details='{"imported": true}', **facts)
 
     def __enter__(self) -> Self:
         self._emit("run_start")

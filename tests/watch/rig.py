@@ -7,15 +7,19 @@ from datetime import UTC, datetime, timedelta
 from runmeter.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_streams.progress import Spell
+from runmeter_streams.watch import set_aside
 from runmeter_streams.watch.check import Watch
 from runmeter_streams.watch.setup import load_setup
 from runmeter_warehouse import records
+from runmeter_warehouse.erase import bury, purge
+from runmeter_warehouse.refusals import read_refusals
 from tests.support.server import eventually
 from tests.support.store import put, rows
 
 SECOND, MINUTE, HOUR, DAY = (timedelta(**{unit: 1}) for unit in ("seconds", "minutes", "hours", "days"))
 # Ahead of any real clock, by which `open_incidents` judges whether the watch has stopped.
 MONDAY = datetime(2126, 3, 4, tzinfo=UTC)
+IMPORTED = '{"imported": true}'
 
 
 def micros(time):
@@ -47,9 +51,10 @@ def later(message, time, kind="run_end", /, **fields):
 
 
 class Rig:
-    def __init__(self, warehouse, home, config="", now=MONDAY):
+    def __init__(self, warehouse, home, config="", now=MONDAY, **settings):
         self.warehouse = warehouse
         self.home = home
+        self.settings = Settings({"HOME": str(home), **settings})
         self.now = now
         self.watch = None
         self.restart(config)
@@ -58,7 +63,7 @@ class Rig:
         if config is not None:
             (self.home / "runmeter.toml").write_text(f'timezone = "UTC"\n{config}')
         self.close()
-        self.watch = Watch(self.warehouse, load_setup(Settings({"HOME": str(self.home)})), lambda: self.now)
+        self.watch = Watch(self.warehouse, load_setup(self.settings), lambda: self.now)
         self.watch.check()
 
     def close(self):
@@ -95,6 +100,19 @@ class Rig:
 
     def note(self, message):
         return [row["note"] for row in self.warehouse.query("run_verdict", run_id=message.run.id)]
+
+    def letters(self):
+        """The origin and reason of each of the watch's dead letters."""
+        own = f"refusals FINAL WHERE source IN {set_aside.SOURCES}"
+        return rows(self.warehouse, f"SELECT origin, reason FROM {own} ORDER BY origin, received_at")
+
+    def retry(self):
+        """As `dead-letters retry` does."""
+        for letters in read_refusals(self.warehouse, None):
+            assert set_aside.retry(self.warehouse, letters) == {}
+            bury(self.warehouse, "refusal", [{"number": letter["id"]} for letter in letters])
+        purge(self.warehouse)
+        self.watch.check()
 
     def drain(self):
         for courier in self.watch.outbox.couriers.values():

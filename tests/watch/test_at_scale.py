@@ -2,14 +2,14 @@
 
 from tests.support.store import rows
 from tests.watch.generated import NightlyJob
-from tests.watch.rig import DAY, HOUR, MONDAY
+from tests.watch.rig import DAY, HOUR, IMPORTED, MONDAY
 
 
 def test_a_night_of_2000_jobs_gives_exactly_its_18_incidents(watching):
     jobs = [NightlyJob(f"job{n:04}") for n in range(2000)]
     night = MONDAY + DAY
     rig = watching("".join(job.schedule for job in jobs), now=night, notify=False)
-    rig.send(*(job.run(night - ago * DAY) for ago in range(1, 8) for job in jobs))
+    rig.send(*(job.run(night - ago * DAY, details=IMPORTED) for ago in range(1, 8) for job in jobs))
 
     failed, absent, killed, [empty], fine = jobs[:12], jobs[12:15], jobs[15:17], jobs[17:18], jobs[18:]
     tonight = [job.run(night, "failure", message="connection refused") for job in failed]

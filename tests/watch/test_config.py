@@ -67,10 +67,10 @@ def load(home, text, **settings):
         ('[subscriptions.a]\nfunction = "json:nothing"', "json has none called nothing"),
     ],
 )
-def test_a_bad_file_is_refused_with_the_key_and_what_is_allowed(tmp_path, text, complaint, caplog):
+def test_a_bad_file_is_refused_with_the_key_and_what_is_allowed(tmp_path, text, complaint, logged):
     with pytest.raises(SettingError, match=f"runmeter.toml: .*({complaint})") as raised:
         load(tmp_path, text)
-    assert "hunter2" not in str(raised.value) + caplog.text
+    assert "hunter2" not in str(raised.value) + logged.getvalue()
 
 
 def test_later_entries_win_key_by_key_in_a_file_saved_on_windows(tmp_path):

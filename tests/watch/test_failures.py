@@ -10,7 +10,7 @@ from runmeter_streams.watch.routes import dismiss
 from runmeter_streams.watch.runs import Job
 from runmeter_warehouse.erase import bury, purge
 from tests.support.store import put, rows
-from tests.watch.rig import DAY, HOUR, MINUTE, MONDAY, SECOND, later, micros, run
+from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, MONDAY, SECOND, later, micros, run
 
 
 def test_a_job_that_keeps_failing_the_same_way_alerts_once_and_once_on_recovery(watching, hook):
@@ -212,7 +212,10 @@ def test_a_failure_that_arrives_after_the_success_that_followed_it_alerts_nobody
 def test_importing_old_history_alerts_nobody(watching):
     rig = watching('[[jobs]]\nname = "*"\ntime_limit = "10s"')
     rig.send(
-        *(run(f"job{n}", rig.now - 3 * DAY, status) for n, status in enumerate(("failure", None, "success")))
+        *(
+            run(f"job{n}", rig.now - 3 * DAY, status, details=IMPORTED)
+            for n, status in enumerate(("failure", None, "success"))
+        )
     )
     rig.wait(2 * DAY)
     assert (rig.open(), rig.told()) == ([], [])
@@ -253,14 +256,42 @@ def test_an_erased_run_leaves_no_incident_behind(watching):
     assert rows(rig.warehouse, "SELECT count() FROM incident_records") == [(0,)]
 
 
-def test_stopped_runs_and_muted_jobs_alert_only_as_configured(watching):
+def test_a_stop_alerts_unless_a_person_made_it_at_a_terminal_or_the_job_chooses(watching):
     rig = watching(
-        '[[jobs]]\nname = "strict"\nalert_on_stopped = true\n[[jobs]]\nname = "try_*"\nmute = true'
+        '[[jobs]]\nname = "strict*"\nalert_on_stopped = true\n'
+        '[[jobs]]\nname = "lax*"\nalert_on_stopped = false'
     )
+    for job in ("plain", "strict", "lax"):
+        by_hand = run(f"{job} by hand", rig.now, None)
+        rig.send(
+            run(job, rig.now, "stopped"), by_hand, later(by_hand, rig.now, status="stopped", label="terminal")
+        )
+    assert rig.open() == [("stopped", "plain"), ("stopped", "strict"), ("stopped", "strict by hand")]
+
+
+def test_a_muted_job_alerts_nobody(watching):
+    rig = watching('[[jobs]]\nname = "try_*"\nmute = true')
+    rig.send(run("try_1", rig.now, "failure"))
+    assert rig.open() == []
+
+
+def test_only_an_imported_run_can_be_history(watching):
+    rig, live = watching(), ("custom", "exec", "openlineage", "python")
+    late = rig.now - 25 * HOUR
     rig.send(
-        run("strict", rig.now, "stopped"), run("lax", rig.now, "stopped"), run("try_1", rig.now, "failure")
+        *(run(source, late, "failure", source=source) for source in (*live, "hop", "talend")),
+        run("lineage file", late, "failure", source="openlineage", details=IMPORTED),
+        run("recent import", rig.now - HOUR, "failure", details=IMPORTED),
     )
-    assert rig.open() == [("stopped", "strict")]
+    assert rig.open() == [("failed", job) for job in (*live, "recent import")]
+
+
+def test_a_failure_that_claims_to_end_years_ahead_can_still_be_mended(watching):
+    rig = watching()
+    rig.send(run("load", rig.now + 900 * DAY, "failure", took=900 * DAY))
+    rig.wait(HOUR)
+    rig.send(run("load", rig.now))
+    assert rig.closed() == [("failed", "load", "recovered")]
 
 
 def test_many_incidents_at_once_make_one_message(watching, hook):

@@ -29,8 +29,8 @@ def history(job, until, days=28, sunday=20, **header):
 @pytest.mark.parametrize(
     ("now", "odd"),
     [
-        (TUESDAY, ["doubled", "empty", "few", "quick", "slow"]),
-        (SUNDAY, ["doubled", "empty", "full", "quick", "slow"]),
+        (TUESDAY, ["doubled", "empty", "few", "no_meter", "quick", "slow"]),
+        (SUNDAY, ["doubled", "empty", "full", "no_meter", "quick", "slow"]),
     ],
 )
 def test_rows_and_durations_are_compared_with_the_same_weekday(watching, now, odd):
@@ -53,6 +53,19 @@ def test_rows_and_durations_are_compared_with_the_same_weekday(watching, now, od
     summaries = {one["job"]: one["summary"] for one in rig.incidents()}
     assert summaries["slow"] == "took 1 h 00 min, usually about 10 min 00 s"
     assert summaries["empty"].startswith("load/rows is 0, usually about ")
+    assert summaries["no_meter"].startswith("load/rows is 0, usually about ")
+
+
+def test_an_absent_meter_counts_as_zero_only_if_every_earlier_run_had_it(watching):
+    rig = watching(now=TUESDAY, notify=False)
+    every_minute = [run("frequent", TUESDAY - n * MINUTE, meters={"rows": 500}) for n in range(2, 10)]
+    without = run("optional", TUESDAY - 10 * DAY + HOUR, took=10 * MINUTE)
+    rig.send(*history("steady", TUESDAY), *history("optional", TUESDAY), without, *every_minute)
+    rig.send(run("frequent", rig.now), run("optional", rig.now, took=10 * MINUTE))
+    for night in range(4):
+        rig.send(run("steady", rig.now, took=10 * MINUTE))
+        assert rig.open() == [("anomaly", "frequent"), *[("anomaly", "steady")] * (night < 3)]
+        rig.wait(DAY)
 
 
 def test_a_sunday_that_is_always_empty_is_normal_and_a_rerun_by_day_is_still_judged(watching):

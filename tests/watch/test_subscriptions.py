@@ -12,11 +12,11 @@ from click.testing import CliRunner
 
 from runmeter_cli.local_kafka import free_port
 from runmeter_cli.main import main
-from runmeter_streams.watch import outbox
+from runmeter_streams.watch import courier
 from tests.support.mariadb import program, running_mariadb
 from tests.support.server import eventually
 from tests.support.store import rows
-from tests.watch.rig import DAY, HOUR, MINUTE, SECOND, later, run
+from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, SECOND, later, run
 
 
 def lines(rig, name="runs.jsonl"):
@@ -113,7 +113,7 @@ def test_history_is_recorded_but_sets_nothing_off(watching, hook):
         f'[subscriptions.log]\nfile = "runs.jsonl"\n[subscriptions.hook]\nwebhook = "http://{hook.address}"'
     )
     rig = watching(config, notify=False)
-    rig.send(run("load", rig.now - 9 * DAY))
+    rig.send(run("load", rig.now - 9 * DAY, details=IMPORTED))
     assert [(one["event"], one["historical"]) for one in lines(rig)] == [("start", True), ("end", True)]
     assert hook.taken == []
 
@@ -218,7 +218,7 @@ def test_a_destination_that_hangs_shows_and_holds_up_nothing(watching, hook):
 
 
 def test_what_was_delivered_is_dropped_from_the_store(watching, monkeypatch):
-    monkeypatch.setattr(outbox, "FIRST_TIDY_S", 0)
+    monkeypatch.setattr(courier, "FIRST_TIDY_S", 0)
     rig = watching('[subscriptions.log]\nfile = "runs.jsonl"', notify=False)
     rig.send(run("load", rig.now))
     eventually(lambda: rows(rig.warehouse, "SELECT count() FROM outbox"), [(0,)])
@@ -227,7 +227,7 @@ def test_what_was_delivered_is_dropped_from_the_store(watching, monkeypatch):
     assert [one["job"] for one in lines(rig)] == ["load", "load", "next", "next"]
 
 
-def test_secrets_show_in_neither_status_nor_the_log(watching, monkeypatch, caplog):
+def test_secrets_show_in_neither_status_nor_the_log(watching, monkeypatch, logged):
     monkeypatch.setenv("PASSWORD", "hunter2")
     nowhere = f"127.0.0.1:{free_port()}"
     config = f"""
@@ -242,7 +242,7 @@ def test_secrets_show_in_neither_status_nor_the_log(watching, monkeypatch, caplo
     rig.send(run("load", rig.now, "failure"))
     rig.wait(MINUTE)
     eventually(lambda: len(troubles(rig)), 3)
-    shown = str(troubles(rig)) + caplog.text
+    shown = str(troubles(rig)) + logged.getvalue()
     assert "Connection refused" in shown
     assert not any(secret in shown for secret in ("hunter2", "T0KEN", "SIGNATURE"))
 

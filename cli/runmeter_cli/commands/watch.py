@@ -1,3 +1,4 @@
+import secrets
 from typing import TYPE_CHECKING
 
 import click
@@ -42,16 +43,20 @@ def test() -> None:
     setup = _setup()
     if not setup.config.notify:
         raise click.ClickException("runmeter.toml has no [notify.NAME] that is enabled")
-    trial = Alert(FORMAT_VERSION, "A test from runmeter", "Alerts will arrive here.", f"{setup.url}/", True)
+    text, ids = "Alerts will arrive here.", [f"test{secrets.token_hex(3)}"]
     failed = False
     for name in setup.config.notify:
         destination = setup.destinations[f"notify.{name}"]
+        refused: dict[int, str] = {}
         try:
-            destination.send([msgspec.json.encode(trial).decode()])
-            click.echo(printable(f"{destination.place}: sent"))
+            # A pager shows nothing for good news alone, so it gets an incident and then its end.
+            for good_news in (False, True) if destination.resolves else (True,):
+                trial = Alert(FORMAT_VERSION, "A test from runmeter", text, f"{setup.url}/", good_news, ids)
+                refused |= destination.send([msgspec.json.encode(trial).decode()])
         except Exception as error:
-            click.echo(printable(f"{destination.place}: {destination.explain(error)}"))
-            failed = True
+            refused = {0: destination.explain(error)}
+        click.echo(printable(f"{destination.place}: {refused.get(0, 'sent')}"))
+        failed |= bool(refused)
     raise SystemExit(int(failed))
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from runmeter_streams.watch.runs import RunId
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 
@@ -18,11 +19,8 @@ Write = tuple[int, int]  # its time in microseconds, and how many rows it has
 class Pulse(msgspec.Struct):
     now: int  # on ClickHouse's clock, as the writes' times are
     through: datetime | None
+    has_retries: bool
     writes: list[Write]
-
-
-class RunId(msgspec.Struct, gc=False):
-    run_id: str
 
 
 class Arrivals:
@@ -34,10 +32,12 @@ class Arrivals:
         self.seen: set[int] = set()  # and so have these later ones
         self.taken: list[int] = []
         self.next_after = after
+        self.has_retries = False  # of dead letters
 
     def poll(self) -> tuple[list[str], datetime | None]:
         """The ids of changed runs and, if no others are waiting, the time through which all is stored."""
         [pulse] = records.read(self.warehouse, Pulse, "watch_pulse", after=self.after)
+        self.has_retries = pulse.has_retries
         new = [write for write in pulse.writes if write[0] not in self.seen]
         self.taken = _first_times(new)
         waiting = new[len(self.taken) :]

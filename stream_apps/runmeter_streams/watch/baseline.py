@@ -1,7 +1,7 @@
 """What a job's own history leads one to expect. All arithmetic is on a logarithmic scale."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from statistics import median
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ DURATION = ""  # the measure that is not a meter, in milliseconds
 DAYS = 42
 MIN_DAYS = 5
 MIN_RECENT_RUNS = 7
+LASTING_DAYS = 3
 
 Range = tuple[float, float]
 
@@ -25,6 +26,7 @@ class Expectation(NamedTuple):
     usual: Range  # on the natural scale
     allowed: Range
     zero_allowed: bool
+    in_every_run: bool = False
 
     def allows(self, value: float) -> bool:
         return self.zero_allowed if value == 0 else self.allowed[0] <= _scaled(value) <= self.allowed[1]
@@ -58,6 +60,27 @@ def expect_from_runs(measure: str, values: Sequence[float]) -> Expectation | Non
     levels = [_scaled(value) for value in values]
     low, high = _widened(measure, (min(levels), max(levels)), _deviation(levels), len(levels))
     return Expectation((median(values), median(values)), (low, high), low <= 0 <= high)
+
+
+class Presence(NamedTuple):
+    """The measures of some runs of one day."""
+
+    day: int
+    in_every_run: Set[str]
+    in_any_run: Set[str]
+
+
+def in_every_run(history: Sequence[Presence]) -> set[str]:
+    """The measures that every run had, or had until they vanished in the last days. Oldest first."""
+    steady = set(history[0].in_every_run) if history else set()
+    vanished: dict[str, int] = {}
+    for runs in history:
+        if vanished:
+            vanished = {name: day for name, day in vanished.items() if name not in runs.in_any_run}
+        vanished |= dict.fromkeys(steady - runs.in_every_run, runs.day)
+        steady &= runs.in_every_run
+    last_days = sorted({runs.day for runs in history})[1 - LASTING_DAYS :]
+    return steady | {name for name, day in vanished.items() if day in last_days}
 
 
 def _weekly_noise(levels: Mapping[int, float]) -> tuple[float, int]:

@@ -1,31 +1,47 @@
 """One check: take in what arrived, judge silence, and tell people."""
 
+import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from runmeter_streams.containment import blames_an_item, cause_of, isolate
 from runmeter_streams.metrics import EVENTS
 from runmeter_streams.progress import Clock, gateway_outages
 from runmeter_streams.watch import jobs
 from runmeter_streams.watch.alerts import alert_for, announcement_times, to_announce
-from runmeter_streams.watch.arrivals import Arrivals, RunId
-from runmeter_streams.watch.examiner import Examiner, Moment
+from runmeter_streams.watch.arrivals import Arrivals
+from runmeter_streams.watch.examiner import UNJUDGED, Examiner, Moment
 from runmeter_streams.watch.findings import Finding
-from runmeter_streams.watch.incidents import LAG, Incidents
+from runmeter_streams.watch.incident import LAG, Incident
+from runmeter_streams.watch.incidents import Incidents
 from runmeter_streams.watch.outbox import Outbox
-from runmeter_streams.watch.runs import Job
+from runmeter_streams.watch.queues import Entry
+from runmeter_streams.watch.runs import Job, RunId
 from runmeter_streams.watch.schedules import expected_as, schedules
+from runmeter_streams.watch.set_aside import KEY_PREFIX, WATCH, Pile, SetAside
 from runmeter_streams.watch.setup import Setup
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
+
+log = logging.getLogger(__name__)
 
 RUNS_AT_ONCE = 2500
 SAVE_EVERY = timedelta(seconds=10)
 # How long an idle watch rests. Only a query tells of what other processes store.
 REST_ALONE = SAVE_EVERY
 REST_SHARED = timedelta(seconds=2)
+_TABLES = (
+    "incident_records",
+    "job_samples",
+    "latest_successes",
+    "outbox",
+    "run_ties",
+    "watched_jobs",
+    "watched_runs",
+)
 
 
 class State(msgspec.Struct):
@@ -74,8 +90,10 @@ class Watch:
         self.schedules = list(schedules(self.config, state.since, state.through))
         self.incidents = Incidents(warehouse, now)
         self.resumed = [row.run_id for row in records.read(warehouse, RunId, "watch_running")]
-        self.outbox = Outbox(warehouse, setup.destinations, clock)
-        self.examiner = Examiner(warehouse, setup, self.incidents, self.outbox)
+        self.set_aside = SetAside(warehouse)
+        self.piles: dict[str, Pile] = {}
+        self.outbox = Outbox(warehouse, setup.destinations, self.set_aside, clock)
+        self.examiner = Examiner(warehouse, setup)
         self.events_written = 0.0  # by this process, before the last check
         self.rest_until = now
 
@@ -92,16 +110,18 @@ class Watch:
         self._announce()
         arrived, through = self.arrivals.poll()
         through = max(self.state.through, through or self.state.through)
-        run_ids = list(dict.fromkeys((*arrived, *self.resumed, *self.examiner.due(now, through))))
+        retries = self.set_aside.retries() if self.arrivals.has_retries else {}
+        retried = {entry.run_id for entry in retries.values() if entry.destination == WATCH}
+        run_ids = list(dict.fromkeys((*arrived, *self.resumed, *retried, *self.examiner.due(now, through))))
         overdue = [one for schedule in self.schedules if (one := schedule.overdue(through))]
         if run_ids or overdue:
             moment = Moment(now, through, self.state.since, gateway_outages(self.warehouse))
             self.incidents.refresh()
-            for start in range(0, len(run_ids), RUNS_AT_ONCE):
-                seen = self.examiner.examine(run_ids[start : start + RUNS_AT_ONCE], moment)
-                self._announce()
-                records.write(self.warehouse, "watched_runs", seen)
+            above = self._examine_each(run_ids, moment, retried)
+            self._examine_each(sorted(above), moment)
             self._note_missed(overdue, moment)
+        self._send_again(retries.values())
+        self.set_aside.retried(retries)
         self.arrivals.done()
         self.resumed = []
         moved = through - self.state.through > SAVE_EVERY / 2
@@ -110,13 +130,70 @@ class Watch:
             self.state.last_stored_at = datetime.fromtimestamp(self.arrivals.taken[-1] / 1e6, UTC)
         self._note_lag(now)
         self._note_deliveries()
+        self._note_dead_letters()
         self._announce()
         if run_ids or overdue or moved or not self.saved_at or abs(now - self.saved_at) >= SAVE_EVERY:
             self._save_place(now)
-        self.rest_until = now if arrived else min(self._deadlines(now))
+        self.rest_until = now if arrived or retries else min(self._deadlines(now))
 
     def close(self) -> None:
         self.outbox.close()
+
+    def _examine_each(
+        self, run_ids: Sequence[str], moment: Moment, retried: Collection[str] = ()
+    ) -> set[str]:
+        """Set aside those that cannot be judged. Returns the runs whose balances the others are part of."""
+        above: set[str] = set()
+        for start in range(0, len(run_ids), RUNS_AT_ONCE):
+            batch = run_ids[start : start + RUNS_AT_ONCE]
+
+            def attempt(some: slice, batch: Sequence[str] = batch) -> None:
+                above.update(self._examine(batch[some], moment))
+
+            for index, error in isolate(len(batch), attempt, self._check_store):
+                self._set_aside(batch[index], error, batch[index] in retried)
+        return above
+
+    def _examine(self, run_ids: Sequence[str], moment: Moment) -> set[str]:
+        """If it raises, the incidents are left as they were last saved."""
+        self._stop_if_relieved()
+        try:
+            examination = self.examiner.examine(run_ids, moment, self.incidents)
+            self._stop_if_relieved()
+            self.outbox.put(examination.notices)
+            self._announce()
+            self.set_aside.release(examination.released)
+            records.write(self.warehouse, "watched_runs", examination.seen)
+        except BaseException as error:
+            if blames_an_item(error):
+                self.incidents = Incidents(self.warehouse, moment.now)
+                self.incidents.refresh()
+            raise
+        self.examiner.wait_for(run_ids, examination.waits)
+        return examination.above
+
+    def _check_store(self) -> None:
+        """Raises if a failure may be no run's fault."""
+        self._stop_if_relieved()
+        self.warehouse.check_writes(_TABLES)
+
+    def _set_aside(self, run_id: str, error: BaseException, retried: bool = False) -> None:
+        """Once, however often its events or a restart bring the run up."""
+        seen = self.examiner.seen([run_id])[run_id]
+        if retried or seen.note != UNJUDGED:
+            log.warning("run %r cannot be judged, and is now a dead letter", run_id, exc_info=error)
+            self.set_aside.keep(Entry(run_id, WATCH), cause_of(error))
+            records.write(self.warehouse, "watched_runs", [msgspec.structs.replace(seen, note=UNJUDGED)])
+        self.examiner.wait_for([run_id], {})
+
+    def _send_again(self, entries: Iterable[Entry]) -> None:
+        known = []
+        for entry in entries:
+            if entry.destination in self.outbox.couriers:
+                known.append(entry)
+            elif entry.destination != WATCH:
+                self.set_aside.keep(entry, "it is no longer in runmeter.toml")
+        self.outbox.put(known)
 
     def _deadlines(self, now: datetime) -> Iterator[datetime]:
         yield now + (REST_ALONE if self.warehouse.embedded else REST_SHARED)
@@ -152,29 +229,41 @@ class Watch:
         for name, courier in couriers.items():
             if (trouble := courier.trouble()) or courier.proven:
                 self.incidents.set_condition("delivery", name, trouble and f"{name} {trouble}")
-        removed = [
-            key for key, one in self.incidents.open.items() if one.kind == "delivery" and key not in couriers
-        ]
-        for name in removed:
-            self.incidents.set_condition("delivery", name, None)
+        for key, one in list(self.incidents.open.items()):
+            if one.kind == "delivery" and key not in couriers and not key.startswith(KEY_PREFIX):
+                self.incidents.set_condition("delivery", key, None)
+
+    def _note_dead_letters(self) -> None:
+        before, self.piles = self.piles, self.set_aside.piles()
+        if self.piles != before:
+            self.incidents.refresh()
+        for key, pile in self.piles.items():
+            self.incidents.set_condition(pile.kind, key, pile.summary, pile.run_id)
+        for key, one in list(self.incidents.open.items()):
+            if key.startswith(KEY_PREFIX) and key not in self.piles:
+                self.incidents.set_condition(one.kind, key, None)
 
     def _announce(self) -> None:
+        """Queue the alerts that are due, and save the incidents."""
         if next(to_announce(self.incidents), None):
             self.incidents.refresh()
-        entries = []
-        for incident in sorted(to_announce(self.incidents), key=lambda one: one.last_at):
-            body = msgspec.json.encode(alert_for(incident, self.setup.url)).decode()
-            job = Job(incident.project, incident.job, incident.context)
-            for name, audience in self.config.notify.items():
-                if incident.kind in audience.kinds and (
-                    incident.kind in (LAG, "delivery") or audience.wants(job)
-                ):
-                    entries.append((f"notify.{name}", incident.run_id, body))
+        due = sorted(to_announce(self.incidents), key=lambda one: one.last_at)
+        self._stop_if_relieved()
+        for index, error in isolate(len(due), lambda some: self._alert(due[some]), self._check_store):
+            self._set_aside(due[index].run_id or "", error)
+        for incident in due:
             incident.announced = True
             self.incidents.changed.add(incident)
-        self._stop_if_relieved()
-        self.outbox.put(entries)
         self.incidents.save()
+
+    def _alert(self, incidents: Sequence[Incident]) -> None:
+        entries = []
+        for incident in incidents:
+            body = msgspec.json.encode(alert_for(incident, self.setup.url)).decode()
+            entries += [
+                Entry(incident.run_id or "", place, body) for place in self.setup.recipients(incident)
+            ]
+        self.outbox.put(entries)
 
     def _stop_if_relieved(self) -> None:
         if self.relieved.is_set():

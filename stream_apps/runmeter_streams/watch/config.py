@@ -74,7 +74,8 @@ class JobRules:
         "red",
     )
     anomalies: Annotated[bool, flag] = True
-    alert_on_stopped: Annotated[bool, flag] = False
+    alert_on_stopped: Annotated[bool | None, flag] = None  # unless a person stopped it at a terminal
+    match_parameters: Annotated[tuple[str, ...], list_of(text)] = ("*",)
     mute: Annotated[bool, flag] = False
 
     def __post_init__(self) -> None:

@@ -3,63 +3,75 @@
 import asyncio
 import importlib
 import inspect
-import logging
 import os
 import runpy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 
 from runmeter.settings import SettingError, Settings
 from runmeter.transport import DeliveryError, KafkaSender
-from runmeter_streams.watch.alerts import DIGEST_ABOVE, Alert, digest
-from runmeter_streams.watch.config import Notify, Subscription
+from runmeter_streams.watch.config import Subscription
 from runmeter_streams.watch.findings import one_line
 from runmeter_streams.watch.secrets import Secrets
 
 TIMEOUT_S = 15
 
+Refused = dict[int, str]  # the causes, by index
+
+
+class Rejected(Exception):
+    """The destination did not take something, and that may be the fault of either."""
+
 
 class Destination(ABC):
+    resolves = False  # the end of an incident closes something there, and tells nobody
+    takes_good_news = True
+
     def __init__(self, settings: Settings, place: str) -> None:
         self.place = place
         self.secrets = Secrets(settings, place)
 
+    def portion(self, bodies: Sequence[str]) -> int:
+        """How many of the first go in one `send`."""
+        return len(bodies)
+
     @abstractmethod
-    def send(self, bodies: Sequence[str]) -> int:
-        """Deliver the first, or more, and return how many. May block. May raise anything."""
+    def send(self, bodies: Sequence[str]) -> Refused:
+        """Deliver all but those that are refused for good. May block.
+
+        Raises DeliveryError if the whole destination is at fault, and anything else if a body may be.
+        """
 
     def explain(self, error: BaseException) -> str:
-        kind = "" if isinstance(error, DeliveryError) else f"{type(error).__name__}: "
-        return one_line(self.secrets.scrub(f"{kind}{error}"), 300)
+        kind = "" if isinstance(error, DeliveryError | Rejected) else f"{type(error).__name__}: "
+        return self.scrub(f"{kind}{error}")
+
+    def scrub(self, text: str) -> str:
+        return one_line(self.secrets.scrub(text.encode(errors="replace").decode()), 300)
+
+    @contextmanager
+    def outage_on(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except kind as error:
+            raise DeliveryError(self.explain(error)) from None
+
+
+def refusal_by_status(status: int | None, cause: str, count: int = 1) -> Refused:
+    """What `send` returns or raises, once a request with `count` bodies has had this HTTP status."""
+    if status and 200 <= status < 300:
+        return {}
+    if status in (413, 422) and count == 1:
+        return {0: cause}
+    raise (Rejected if status in (400, 413, 422) else DeliveryError)(cause)
 
 
 class _Keys(msgspec.Struct):
     id: str
     run_id: str
-
-
-class Notifier(Destination):
-    def __init__(self, settings: Settings, place: str, given: Notify) -> None:
-        import apprise
-
-        super().__init__(settings, place)
-        logging.getLogger("apprise").propagate = False  # its warnings may quote the URL
-        self.service = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-        if not self.service.add(self.secrets.secret("url", given.url)):
-            raise SettingError(f"{place}.url must be an Apprise URL, such as mailto://… or slack://…")
-        if len(self.service) > 1:  # a retry for one would repeat the message on the others
-            raise SettingError(f"{place}.url must be one URL: give each its own [notify.NAME]")
-
-    def send(self, bodies: Sequence[str]) -> int:
-        taken = bodies[:50] if len(bodies) > DIGEST_ABOVE else bodies[:1]
-        alerts = [msgspec.json.decode(body, type=Alert) for body in taken]
-        title, text = digest(alerts)
-        kind = "success" if all(alert.good_news for alert in alerts) else "failure"
-        if not (result := self.service.notify(text, title, kind, body_format="text")):
-            raise DeliveryError(" ".join(entry.message for entry in result.logs()) or "it was not accepted")
-        return len(alerts)
 
 
 class Topic(Destination):
@@ -71,11 +83,10 @@ class Topic(Destination):
         self.topic = str(given.kafka)
         self.sender: KafkaSender | None = None
 
-    def send(self, bodies: Sequence[str]) -> int:
+    def send(self, bodies: Sequence[str]) -> Refused:
         self.sender = self.sender or KafkaSender(self.settings, TIMEOUT_S)
-        keyed = ({"key": msgspec.json.decode(body, type=_Keys).run_id, "value": body} for body in bodies)
-        self.sender.publish(self.topic, keyed)
-        return len(bodies)
+        keyed = [{"key": msgspec.json.decode(body, type=_Keys).run_id, "value": body} for body in bodies]
+        return self.sender.publish(self.topic, keyed)
 
 
 class File(Destination):
@@ -83,15 +94,16 @@ class File(Destination):
         super().__init__(settings, place)
         self.path = settings.home / os.path.expanduser(self.secrets.expand("file", str(given.file)))  # noqa: PTH111
 
-    def send(self, bodies: Sequence[str]) -> int:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a+b") as file:  # opened each time, so that it can be rotated
-            file.seek(max(0, file.tell() - 1))
-            torn = file.read(1) not in (b"", b"\n")  # by a crash: the next line must not be joined to it
-            file.write(b"\n" * torn + "".join(f"{body}\n" for body in bodies).encode())
-            file.flush()
-            os.fsync(file.fileno())
-        return len(bodies)
+    def send(self, bodies: Sequence[str]) -> Refused:
+        with self.outage_on(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:  # opened each time, so that it can be rotated
+                file.seek(max(0, file.tell() - 1))
+                torn = file.read(1) not in (b"", b"\n")  # by a crash: the next line must not be joined to it
+                file.write(b"\n" * torn + "".join(f"{body}\n" for body in bodies).encode())
+                file.flush()
+                os.fsync(file.fileno())
+        return {}
 
 
 class Webhook(Destination):
@@ -114,15 +126,18 @@ class Webhook(Destination):
                 f"{place}.webhook must be a URL that starts with http:// or https://"
             ) from None
 
-    def send(self, bodies: Sequence[str]) -> int:
-        key = {"Idempotency-Key": msgspec.json.decode(bodies[0], type=_Keys).id}
-        # A redirect would turn the POST into a GET, which would succeed and deliver nothing.
-        answer = self.session.post(
-            self.url, bodies[0].encode(), headers=key, timeout=TIMEOUT_S, allow_redirects=False
-        )
-        if not 200 <= answer.status_code < 300:
-            raise DeliveryError(f"it answered {answer.status_code} {answer.reason}")
+    def portion(self, bodies: Sequence[str]) -> int:
         return 1
+
+    def send(self, bodies: Sequence[str]) -> Refused:
+        [body] = bodies
+        key = {"Idempotency-Key": msgspec.json.decode(body, type=_Keys).id}
+        with self.outage_on(OSError):  # as all the errors of `requests` are
+            # A redirect would turn the POST into a GET, which would succeed and deliver nothing.
+            answer = self.session.post(
+                self.url, body.encode(), headers=key, timeout=TIMEOUT_S, allow_redirects=False
+            )
+        return refusal_by_status(answer.status_code, f"it answered {answer.status_code} {answer.reason}")
 
 
 class Function(Destination):
@@ -142,7 +157,14 @@ class Function(Destination):
             raise SettingError(f"{place}.function must name a function, and {source} has none called {name}")
         self.function = names[name]
 
-    def send(self, bodies: Sequence[str]) -> int:
-        if inspect.iscoroutine(result := self.function(msgspec.json.decode(bodies[0]))):
-            asyncio.run(result)
+    def portion(self, bodies: Sequence[str]) -> int:
         return 1
+
+    def send(self, bodies: Sequence[str]) -> Refused:
+        [body] = bodies
+        try:
+            if inspect.iscoroutine(result := self.function(msgspec.json.decode(body))):
+                asyncio.run(result)
+        except BaseException as error:  # it may also call sys.exit
+            raise Rejected(self.explain(error)) from None
+        return {}

@@ -12,13 +12,15 @@ from runmeter_streams.watch.findings import Finding
 from runmeter_streams.watch.incidents import Incidents
 from runmeter_streams.watch.judge import Judge, Verdict, open_verdict
 from runmeter_streams.watch.notices import Bodies, Notice, intervals_passed, notices_due
-from runmeter_streams.watch.outbox import Outbox
+from runmeter_streams.watch.queues import Entry
 from runmeter_streams.watch.runs import Run, fetch_meters, fetch_runs
 from runmeter_streams.watch.schedules import expected_as
 from runmeter_streams.watch.setup import Setup
 from runmeter_streams.watch.trees import Trees
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
+
+UNJUDGED = "runmeter could not judge this run, and set it aside as a dead letter"
 
 
 class Moment(NamedTuple):
@@ -43,13 +45,19 @@ class Wait(NamedTuple):
     by_clock: datetime | None
 
 
+class Examination(NamedTuple):
+    seen: list[Seen]  # to store in `watched_runs`, once the incidents are saved
+    notices: list[Entry]
+    waits: dict[str, Wait]
+    above: set[str]  # other runs, whose balances these runs are part of
+    released: list[str]  # those that had been set aside
+
+
 class Examiner:
-    def __init__(self, warehouse: Warehouse, setup: Setup, incidents: Incidents, outbox: Outbox) -> None:
+    def __init__(self, warehouse: Warehouse, setup: Setup) -> None:
         self.warehouse = warehouse
         self.config = setup.config
         self.url = setup.url
-        self.incidents = incidents
-        self.outbox = outbox
         self.judge = Judge(warehouse, setup.config)
         self.waits: dict[str, Wait] = {}
 
@@ -60,73 +68,102 @@ class Examiner:
             if wait.by_progress < through or (wait.by_clock and wait.by_clock <= now)
         ]
 
-    def examine(self, run_ids: Sequence[str], moment: Moment) -> list[Seen]:
-        """Returns what to store in `watched_runs`, once the incidents are saved."""
-        verdicts, trees = self._verdicts(run_ids, moment)
-        ids = [one.run.run_id for one in verdicts]
-        before = {run_id: Seen(run_id) for run_id in ids}
-        before |= {one.run_id: one for one in records.look_up(self.warehouse, Seen, "watch_seen", ids)}
+    def examine(self, run_ids: Sequence[str], moment: Moment, incidents: Incidents) -> Examination:
+        """Changes `incidents`, and saves none of them. All else that it does can be repeated."""
+        before = self.seen(run_ids)
+        verdicts, trees = self._verdicts(before, moment)
         after = [
             Seen(run.run_id, run.status, [found.key for found in one.findings], "; ".join(one.notes) or None)
             for one in verdicts
             if (run := one.run)
         ]
         jobs.remember(self.warehouse, verdicts)
-        self._update_incidents(verdicts, before, moment)
-        self._pass_on(verdicts, before, trees, moment.now)
-        for run_id in (*run_ids, *ids):
-            self.waits.pop(run_id, None)
-        self.waits |= {
-            one.run.run_id: self._wait(one, moment) for one in verdicts if one.run.status == "running"
+        self._update_incidents(incidents, verdicts, before, moment)
+        notices = self._notices(verdicts, before, trees, moment.now)
+        waits = {one.run.run_id: self._wait(one, moment) for one in verdicts if one.run.status == "running"}
+        above = {
+            run.run_id
+            for one in verdicts
+            for run in trees.ancestors(one.run)
+            if any(balance.spans_jobs for balance in self.config.jobs[run.job].balances)
         }
-        return [one for one in after if one != before[one.run_id]]
+        changes = [one for one in after if one != before[one.run_id]]
+        released = [run_id for run_id, one in before.items() if one.note == UNJUDGED]
+        return Examination(changes, notices, waits, above - before.keys(), released)
 
-    def _verdicts(self, run_ids: Iterable[str], moment: Moment) -> tuple[list[Verdict], Trees]:
-        runs = {run.run_id: run for run in fetch_runs(self.warehouse, run_ids)}
-        trees = Trees(self.warehouse, list(runs.values()))
-        for run in list(runs.values()):
-            for above in trees.ancestors(run):
-                if any(balance.spans_jobs for balance in self.config.jobs[above.job].balances):
-                    runs[above.run_id] = above
-        meters = fetch_meters(self.warehouse, runs)
+    def seen(self, run_ids: Sequence[str]) -> dict[str, Seen]:
+        stored = records.look_up(self.warehouse, Seen, "watch_seen", run_ids)
+        return {run_id: Seen(run_id) for run_id in run_ids} | {one.run_id: one for one in stored}
+
+    def wait_for(self, run_ids: Iterable[str], waits: dict[str, Wait]) -> None:
+        """These runs are dealt with. Only those in `waits` fall due again."""
+        for run_id in run_ids:
+            self.waits.pop(run_id, None)
+        self.waits |= waits
+
+    def _verdicts(self, before: dict[str, Seen], moment: Moment) -> tuple[list[Verdict], Trees]:
+        runs = sorted(fetch_runs(self.warehouse, before), key=lambda run: run.ended)
+        trees = Trees(self.warehouse, runs)
+        meters = fetch_meters(self.warehouse, before)
         verdicts = [
-            open_verdict(run, self.config, trees, meters[run.run_id], self._is_history(run, moment))
-            for run in sorted(runs.values(), key=lambda run: run.ended)
+            open_verdict(
+                run,
+                self.config,
+                trees,
+                meters[run.run_id],
+                self._is_history(run, before[run.run_id], moment),
+                moment.now,
+            )
+            for run in runs
         ]
         self.judge.judge(verdicts, trees, moment.through)
         return verdicts, trees
 
-    def _is_history(self, run: Run, moment: Moment) -> bool:
-        """What waited in a spool through an outage is news, however long that was."""
+    def _is_history(self, run: Run, before: Seen, moment: Moment) -> bool:
+        """What a job itself reports is news however late it comes, and so is what waited out an outage."""
+        limit = self.config.history_after
+        if moment.since - run.received_at > limit:  # a new store is reading an old topic
+            return True
+        # An ending that alerted nobody at the time stays quiet when a rebuild brings it up.
+        was_quiet = run.status == before.status and not before.findings
+        if (
+            was_quiet
+            and run.status in ("failure", "stopped", "lost")
+            and moment.now - run.received_at > limit
+        ):
+            return True
         ended = run.ended
         ends = (outage.until for outage in moment.outages if outage.since <= ended <= outage.until)
-        return max(run.received_at, moment.since) - next(ends, ended) > self.config.history_after
+        return run.imported and max(run.received_at, moment.since) - next(ends, ended) > limit
 
-    def _update_incidents(self, verdicts: Sequence[Verdict], before: dict[str, Seen], moment: Moment) -> None:
+    def _update_incidents(
+        self, incidents: Incidents, verdicts: Sequence[Verdict], before: dict[str, Seen], moment: Moment
+    ) -> None:
         for verdict in verdicts:
             reported = set(before[verdict.run.run_id].findings)
             for found in verdict.findings:
                 if found.key in reported:
-                    self.incidents.restate(found)
+                    incidents.restate(found)
                 elif _outage_may_explain(found, verdict.run, moment.outages):
-                    self.incidents.report_unconfirmed(found)
+                    incidents.report_unconfirmed(found)
                 else:
-                    self.incidents.report(found)
+                    incidents.report(found)
             if outdated := reported - {found.key for found in verdict.findings}:
-                self.incidents.withdraw(verdict.run.run_id, outdated, quietly=bool(verdict.findings))
-        if not self.incidents.open:
+                incidents.withdraw(verdict.run.run_id, outdated, quietly=bool(verdict.findings))
+        if not incidents.open:
             return
-        troubled = {one.attempt.job for one in verdicts if one.findings}
+        troubled = [one.attempt for one in verdicts if one.findings]
         successes = [one.attempt for one in verdicts if one.run.status == "success"]
         for success in (*successes, *jobs.latest_successes(self.warehouse, troubled)):
-            self.incidents.note_success(success)
+            incidents.note_success(success)
+        incidents.renew()
         for verdict in verdicts:
             for expected in expected_as(verdict.attempt.job):
-                self.incidents.note_start(expected, verdict.attempt.began)
+                incidents.note_start(expected, verdict.attempt.began)
 
-    def _pass_on(
+    def _notices(
         self, verdicts: Sequence[Verdict], before: dict[str, Seen], trees: Trees, now: datetime
-    ) -> None:
+    ) -> list[Entry]:
         subscriptions = self.config.subscriptions
         notices: list[Notice] = []
         for verdict in verdicts:
@@ -134,12 +171,10 @@ class Examiner:
             examined_at = self.waits[run_id].examined_at if run_id in self.waits else None
             notices += notices_due(subscriptions, verdict, before[run_id].status, examined_at, now)
         bodies = Bodies(self.warehouse, subscriptions, notices, trees, self.url)
-        self.outbox.put(
-            [
-                (f"subscriptions.{one.subscription}", one.verdict.run.run_id, bodies.body(one, now))
-                for one in notices
-            ]
-        )
+        return [
+            Entry(one.verdict.run.run_id, f"subscriptions.{one.subscription}", bodies.body(one, now))
+            for one in notices
+        ]
 
     def _wait(self, verdict: Verdict, moment: Moment) -> Wait:
         run, limit = verdict.run, verdict.rules.time_limit

@@ -1,18 +1,20 @@
 """Keep the measures of successful runs, and compare new runs with them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 import msgspec
 
 from runmeter_streams.watch import baseline
-from runmeter_streams.watch.baseline import DAYS, DURATION, Expectation, Range
+from runmeter_streams.watch.baseline import DAYS, DURATION, Expectation, Presence, Range
 from runmeter_streams.watch.runs import Meter, Run, job_id
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 
 MAX_METERS = 200
+# Runs further from today are no baseline. Each quarter is a partition, and one insert may touch only 100.
+SAMPLED = timedelta(days=365)
 
 Expectations = dict[str, Expectation]  # by measure
 
@@ -32,6 +34,7 @@ class Hour(msgspec.Struct, gc=False):
     hour: int
     low: dict[str, float]
     high: dict[str, float]
+    in_every_run: set[str]
 
 
 def sample_of(run: Run, meters: Sequence[Meter], zone: tzinfo) -> Sample:
@@ -103,7 +106,14 @@ def _expect(hours: Mapping[int, Hour], now: int) -> Expectations:
             for measure, low in row.low.items():
                 least, greatest = days[measure].get(ago, (low, low))
                 days[measure][ago] = min(least, low), max(greatest, row.high[measure])
-    return {name: one for name, ranges in days.items() if (one := baseline.expect_from_days(name, ranges))}
+    return _with_presence(
+        {name: one for name, ranges in days.items() if (one := baseline.expect_from_days(name, ranges))},
+        (
+            Presence(hour // 24, row.in_every_run, row.low.keys())
+            for hour, row in sorted(hours.items())
+            if now - 24 * DAYS <= hour < now
+        ),
+    )
 
 
 def _expect_from_recent(sample: Sample, recent: Sequence[Sample]) -> Expectations:
@@ -113,5 +123,14 @@ def _expect_from_recent(sample: Sample, recent: Sequence[Sample]) -> Expectation
     earlier = [
         one.measures for one in recent if since <= one.at < sample.at and one.hour // 24 == sample.hour // 24
     ]
-    values = {name: [one[name] for one in earlier if name in one] for name in sample.measures}
-    return {name: one for name, seen in values.items() if (one := baseline.expect_from_runs(name, seen))}
+    names = dict.fromkeys((*sample.measures, *(earlier[-1] if earlier else ())))
+    values = {name: [one[name] for one in earlier if name in one] for name in names}
+    return _with_presence(
+        {name: one for name, seen in values.items() if (one := baseline.expect_from_runs(name, seen))},
+        (Presence(0, one.keys(), one.keys()) for one in reversed(earlier)),
+    )
+
+
+def _with_presence(expected: Expectations, history: Iterable[Presence]) -> Expectations:
+    steady = baseline.in_every_run(list(history)) if expected else ()
+    return {name: one._replace(in_every_run=name in steady) for name, one in expected.items()}

@@ -1,49 +1,18 @@
 """One incident per cause: findings open, join and close incidents."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from runmeter_schemas.identity import content_id
-from runmeter_streams.watch.findings import FAMILIES, Attempt, Finding, Identity, one_line
+from runmeter_streams.watch.findings import FAMILIES, Attempt, Finding, Identity
+from runmeter_streams.watch.incident import LAG, Incident, Resolution
 from runmeter_streams.watch.runs import Job
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
-
-Resolution = Literal["recovered", "withdrawn", "merged"]
-
-LAG = "lag"  # the key of the one incident about ingestion
-KEPT_PER_JOB = 20
-
-
-class Incident(msgspec.Struct, eq=False):
-    id: str
-    key: str
-    kind: str
-    opened_at: datetime
-    last_at: datetime
-    project: str | None = None
-    job: str | None = None
-    context: str | None = None
-    run_id: str | None = None
-    summary: str = ""
-    occurrences: int = 0
-    announced: bool = False
-    resolved_at: datetime | None = None
-    resolution: Resolution | None = None
-    findings: list[Finding] = []  # the causes, which share its key, and what they explain
-
-    @property
-    def causes(self) -> list[Finding]:
-        return [one for one in self.findings if one.key == self.key]
-
-    def row(self) -> dict[str, Any]:
-        run_ids = {self.run_id, *(one.attempt.run_id for one in self.findings)} - {None}
-        findings = msgspec.json.encode(self.findings).decode()
-        return msgspec.structs.asdict(self) | {"findings": findings, "run_ids": run_ids}
 
 
 class _Id(msgspec.Struct):
@@ -61,9 +30,9 @@ class Incidents:
         self.index: dict[Hashable, set[Incident]] = defaultdict(set)  # by job, run and ancestor
         # By a run's name and finding. Some may no longer hold it.
         self.holders: dict[str, dict[Identity, list[Incident]]] = defaultdict(lambda: defaultdict(list))
+        self.repeats: list[tuple[Incident, Identity]] = []  # new findings of announced incidents
         for row in records.read(warehouse, dict[str, Any], "watch_incidents"):
-            incident = msgspec.convert(row | {"findings": msgspec.json.decode(row["findings"])}, Incident)
-            self.open[incident.key] = incident
+            self.open[row["key"]] = Incident.from_row(row)
 
     def refresh(self) -> None:
         """Forget what has been dismissed or erased. Call it before a batch of findings."""
@@ -73,7 +42,7 @@ class Incidents:
         self.index.clear()
         self.holders.clear()
         for incident in self.open.values():
-            for one in incident.findings:
+            for one in (*incident.backlog, *incident.findings):
                 self._index(incident, one)
 
     def report(self, new: Finding) -> None:
@@ -89,6 +58,8 @@ class Incidents:
         homes = homes or {self._incident(new.key, new.kind)}
         for home in homes:
             self._add(home, new)
+            if home.announced:
+                self.repeats.append((home, new.identity))
         taken = set()  # an ancestor may be in several incidents
         for incident, one in kin:
             # What one home explains, the others may lack.
@@ -106,46 +77,65 @@ class Incidents:
 
     def restate(self, new: Finding) -> None:
         """Bring a finding that was reported before up to date, if its incident is still open."""
-        for incident, one in self._near(*new.attempt.names):
-            if one.identity == new.identity and one != new:
-                self._add(incident, new)
+        for incident, one in self._of_run(new.attempt.run_id):
+            restated = msgspec.structs.replace(new, passed_over=one.passed_over)
+            if one.identity == new.identity and one != restated:
+                self._add(incident, restated)
 
     def withdraw(self, run_id: str, keys: set[str], quietly: bool) -> None:
         """Later events show that these findings no longer describe the run."""
-        for incident, one in self._near(run_id):
+        for incident, one in self._of_run(run_id):
             if one.attempt.run_id == run_id and one.key in keys:
                 self._remove(incident, [one], "merged" if quietly else "withdrawn")
                 if incident.key != LAG and one.key == incident.key and not incident.causes:
-                    unexplained = incident.findings
+                    unexplained = incident.all_findings
                     self._remove(incident, unexplained, "merged")
                     for other in unexplained:
                         if not any(self._holder(name, other.identity) for name in other.attempt.names):
                             self.report(other)
 
     def note_success(self, success: Attempt) -> None:
-        for incident, one in self._near(success.job, success.replay_of or ""):
-            same_job = success.job == one.attempt.job or success.replay_of in one.attempt.names
-            if same_job and one.kind in success.clears and success.redoes(one.attempt):
-                below = [other for other in incident.findings if other.attempt.is_below(one.attempt)]
-                self._remove(incident, [one, *below], "recovered")
+        for incident in self._indexed(success.job, success.replay_of or ""):
+            incident.recall_run(success.replay_of)
+            incident.recall_work(success.job, success.declared)
+            if success.any_parameters:
+                incident.recall_job(success.job)
+            if mended := [one for one in incident.findings if one.is_mended_by(success)]:
+                self._remove(incident, [*mended, *_mended_below(incident, mended, success)], "recovered")
+            passed = [
+                one for one in incident.findings if not one.passed_over and one.is_passed_over_by(success)
+            ]
+            for one in passed:
+                one.passed_over = True
+            if passed:
+                self._describe(incident)
 
     def note_start(self, expected: Job, began: datetime) -> None:
         for incident, one in self._near(("missed", expected)):
             if one.kind == "missed" and one.attempt.job == expected and began >= one.attempt.began:
                 self._remove(incident, [one], "withdrawn" if began <= one.attempt.ended else "recovered")
 
-    def set_condition(self, kind: str, key: str, summary: str | None) -> None:
+    def renew(self) -> None:
+        """Announce again those that have gained a fresh failure, which an old incident would hide.
+
+        Call it once a batch's findings and successes are all in.
+        """
+        for incident, identity in self.repeats:
+            if not incident.resolution and incident.is_renewed_by(identity):
+                incident.announced = False
+        self.repeats.clear()
+
+    def set_condition(self, kind: str, key: str, summary: str | None, run_id: str | None = None) -> None:
         """For trouble with runmeter itself, which lasts for as long as there is a `summary`."""
         causes = self.open[key].causes if key in self.open else []
         if summary is None:
             if causes:
                 self._remove(self.open[key], causes, "recovered")
         elif not causes:
-            self._add(
-                self._incident(key, kind), Finding(kind, key, summary, Attempt(Job(), self.now, self.now))
-            )
-        elif causes[0].summary != summary:
-            causes[0].summary = summary
+            attempt = Attempt(Job(), self.now, self.now, run_id)
+            self._add(self._incident(key, kind), Finding(kind, key, summary, attempt))
+        elif (causes[0].summary, causes[0].attempt.run_id) != (summary, run_id):
+            causes[0].summary, causes[0].attempt.run_id = summary, run_id
             self._describe(self.open[key])
 
     def save(self) -> None:
@@ -158,6 +148,11 @@ class Incidents:
     def _near(self, *terms: Hashable) -> Iterator[tuple[Incident, Finding]]:
         for incident in self._indexed(*terms):
             yield from ((incident, one) for one in incident.findings if not incident.resolution)
+
+    def _of_run(self, run_id: str | None) -> Iterator[tuple[Incident, Finding]]:
+        for incident in self._indexed(run_id):
+            incident.recall_run(run_id)
+        return self._near(run_id)
 
     def _holding(self, names: Iterable[str]) -> set[Incident]:
         """Those that these runs caused and, of the thousands that may explain one of them, any one."""
@@ -189,20 +184,7 @@ class Incidents:
         return self.open[key]
 
     def _add(self, incident: Incident, new: Finding) -> None:
-        others = [one for one in incident.findings if one.identity != new.identity]
-        incident.occurrences += new.key == incident.key and len(others) == len(incident.findings)
-        findings = sorted([*others, new], key=lambda one: one.attempt.ended)
-        of_job = [one for one in findings if one.attempt.job == new.attempt.job]
-        if len(of_job) > KEPT_PER_JOB:
-            findings.remove(of_job[0])
-        incident.findings = findings
-        # A run that arrives late may link those below it to those above.
-        for one in findings:
-            if new.attempt.is_below(one.attempt):
-                new.attempt.above |= one.attempt.above
-        for one in findings:
-            if one.attempt.is_below(new.attempt):
-                one.attempt.above |= new.attempt.above
+        incident.add(new)
         self._index(incident, new)
         self._describe(incident)
 
@@ -214,13 +196,15 @@ class Incidents:
             for other in moved:
                 self._add(home, other)
         if one.key == incident.key:
-            self._remove(incident, [one] if len(incident.causes) > 1 else incident.findings, "merged")
-            for home in homes if incident.resolution else ():
-                home.announced |= incident.announced
+            self._remove(incident, [one] if len(incident.causes) > 1 else incident.all_findings, "merged")
+            if incident.resolution and incident.announced:
+                incident.announced = False  # its end is announced with theirs
+                for home in homes:
+                    home.announced = True
+                    home.merged_ids = [*home.merged_ids, incident.id, *incident.merged_ids]
 
-    def _remove(self, incident: Incident, findings: Iterable[Finding], resolution: Resolution) -> None:
-        gone = set(map(id, findings))
-        incident.findings = [one for one in incident.findings if id(one) not in gone]
+    def _remove(self, incident: Incident, findings: Sequence[Finding], resolution: Resolution) -> None:
+        incident.remove(findings)
         self._describe(incident)
         if not incident.findings and not incident.resolution:
             incident.resolved_at, incident.resolution = self.now, resolution
@@ -228,27 +212,18 @@ class Incidents:
 
     def _describe(self, incident: Incident) -> None:
         self.changed.add(incident)
-        if causes := incident.causes:
-            attempt = causes[-1].attempt
-            incident.project, incident.job, incident.context = attempt.job
-            incident.run_id, incident.last_at, incident.summary = (
-                attempt.run_id,
-                attempt.ended,
-                causes[-1].summary,
-            )
-            if above := _job_names(one for one in incident.findings if attempt.is_below(one.attempt)):
-                incident.summary += f" (also affects {above})"
-        elif incident.key == LAG and incident.findings:
-            incident.occurrences = 1
-            incident.summary = (
-                f"runmeter was down, and has not heard what became of {_job_names(incident.findings)}: "
-                "run `runmeter flush` on their hosts"
-            )
+        incident.describe()
 
 
 def _below(name: str) -> Hashable:
     return "below", name
 
 
-def _job_names(findings: Iterable[Finding]) -> str:
-    return one_line(", ".join(sorted({one.attempt.job.name or "an unnamed job" for one in findings})), 200)
+def _mended_below(incident: Incident, mended: Sequence[Finding], success: Attempt) -> list[Finding]:
+    """A run's success mends its tree. But one that declares no work cannot vouch for work declared below."""
+    names = {name for one in mended for name in one.attempt.names}
+    vouches = success.declared or success.any_parameters or success.replay_of in names
+    if all(names.isdisjoint(one.attempt.above) for one in incident.findings):
+        return []
+    below = (one for one in incident.all_findings if not names.isdisjoint(one.attempt.above))
+    return [one for one in below if vouches or not one.declared]

@@ -9,7 +9,7 @@ import msgspec
 
 from runmeter_streams.watch.findings import Attempt
 from runmeter_streams.watch.judge import LEARNING, Verdict
-from runmeter_streams.watch.runs import Job
+from runmeter_streams.watch.runs import Job, job_id
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 
@@ -26,15 +26,21 @@ class Latest(msgspec.Struct):
         return Job(self.project or None, self.name or None, self.context or None)
 
 
+class _Stored(msgspec.Struct):
+    attempt: str
+
+
 def latest_of(warehouse: Warehouse, jobs: Iterable[Job]) -> list[Latest]:
     """Of these jobs, and of those that share their names."""
     return records.look_up(warehouse, Latest, "watch_jobs", (job.name or "" for job in jobs))
 
 
-def latest_successes(warehouse: Warehouse, jobs: Iterable[Job]) -> list[Attempt]:
-    return [
-        msgspec.json.decode(one.success, type=Attempt) for one in latest_of(warehouse, jobs) if one.success
-    ]
+def latest_successes(warehouse: Warehouse, failures: Sequence[Attempt]) -> list[Attempt]:
+    """Of these runs' jobs, and of their very work."""
+    of_jobs = [one.success for one in latest_of(warehouse, (one.job for one in failures)) if one.success]
+    of_work = records.look_up(warehouse, _Stored, "watch_successes", map(_work, failures))
+    texts = dict.fromkeys((*(one.attempt for one in of_work), *of_jobs))
+    return [msgspec.json.decode(text, type=Attempt) for text in texts]
 
 
 def remember(warehouse: Warehouse, verdicts: Sequence[Verdict]) -> None:
@@ -44,7 +50,15 @@ def remember(warehouse: Warehouse, verdicts: Sequence[Verdict]) -> None:
         job, began = verdict.attempt.job, verdict.attempt.began
         row = rows.setdefault(job, {"job": job.name, "project": job.project, "context": job.context})
         row["last_start"] = max(began, row.get("last_start", began))
-    for job, verdict in {one.attempt.job: one for one in verdicts if one.run.status == "success"}.items():
-        attempt = msgspec.json.encode(verdict.attempt).decode()
-        rows[job]["last_success"] = verdict.attempt.ended, time.time_ns(), LEARNING in verdict.notes, attempt
+    successes = {_work(one.attempt): one for one in verdicts if one.run.status == "success"}
+    of_work = []
+    for work, verdict in sorted(successes.items(), key=lambda item: item[1].attempt.ended):
+        attempt, text = verdict.attempt, msgspec.json.encode(verdict.attempt).decode()
+        rows[attempt.job]["last_success"] = attempt.ended, time.time_ns(), LEARNING in verdict.notes, text
+        of_work.append({"work": work, "run_id": attempt.run_id, "ended": attempt.ended, "attempt": text})
     records.write(warehouse, "watched_jobs", list(rows.values()))
+    records.write(warehouse, "latest_successes", of_work)
+
+
+def _work(attempt: Attempt) -> str:
+    return job_id(attempt.job) + (attempt.declared or "")

@@ -9,9 +9,11 @@ from runmeter_schemas.text import duration_text
 from runmeter_streams.watch.baseline import DURATION
 from runmeter_streams.watch.config import Config, JobRules
 from runmeter_streams.watch.findings import DOUBTS, FAULTS, Attempt, Finding, finding, way_of_failing
-from runmeter_streams.watch.history import Expectations, History, Sample, sample_of
-from runmeter_streams.watch.runs import Meter, Run, fetch_meters
+from runmeter_streams.watch.history import SAMPLED, Expectations, History, Sample, sample_of
+from runmeter_streams.watch.parameters import parameters_of
+from runmeter_streams.watch.runs import Meter, Run, RunId, fetch_meters
 from runmeter_streams.watch.trees import Trees, names_above
+from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 
 LEARNING = "too little history to judge rows and duration"
@@ -23,32 +25,40 @@ class Verdict:
     rules: JobRules
     attempt: Attempt
     meters: list[Meter]
-    historical: bool  # it ended long before it arrived, so it alerts nobody
+    historical: bool  # it is old news, and alerts nobody
+    parameters: str  # which work it did, for people
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what could not be judged
 
     def add(self, kind: str, summary: str, way: str = "") -> None:
-        self.findings.append(finding(kind, self.attempt, summary, way))
+        self.findings.append(finding(kind, self.attempt, summary, way, self.parameters))
 
     @property
     def kinds(self) -> set[str]:
         return {one.kind for one in self.findings}
 
 
-def open_verdict(run: Run, config: Config, trees: Trees, meters: list[Meter], historical: bool) -> Verdict:
+def open_verdict(
+    run: Run, config: Config, trees: Trees, meters: list[Meter], historical: bool, now: datetime
+) -> Verdict:
     line = [run, *trees.ancestors(run)]
+    rules = config.jobs[run.job]
+    parameters = parameters_of(run, rules.match_parameters)
     attempt = Attempt(
         run.job,
         run.began,
-        run.ended,
+        min(run.ended, max(now, run.received_at)),  # or no run could follow one that ends years ahead
         run.run_id,
         names=frozenset(trees.names(run)),
         above=frozenset(name for one in line for name in names_above(one)),
         parent=run.parent_id or run.parent_alias,
         parameters=run.parameters and content_id(run.parameters)[:16],
+        declared=content_id(parameters.declared)[:16] if parameters.declared else None,
+        any_parameters=not rules.match_parameters,
+        slot=parameters.slot,
         replay_of=run.replay_of,
     )
-    return Verdict(run, config.jobs[run.job], attempt, meters, historical)
+    return Verdict(run, rules, attempt, meters, historical, parameters.text)
 
 
 class Judge:
@@ -60,8 +70,12 @@ class Judge:
     def judge(self, verdicts: Sequence[Verdict], trees: Trees, through: datetime) -> None:
         """Fill in the verdicts. A run gets the most telling finding, not also those that follow from it."""
         current = [one for one in verdicts if not one.historical and not one.rules.mute]
+        stopped = (one.run.run_id for one in current if one.run.status == "stopped")
+        by_hand = {
+            row.run_id for row in records.look_up(self.warehouse, RunId, "watch_terminal_stops", stopped)
+        }
         for verdict in current:
-            self._judge_ending(verdict, through)
+            self._judge_ending(verdict, through, verdict.run.run_id in by_hand)
         green = [one for one in current if one.run.status == "success"]
         for verdict in green:
             if not verdict.run.complete:
@@ -70,18 +84,18 @@ class Judge:
         self._judge_bands(whole)
         for verdict in whole:
             self._judge_balances(verdict, trees)
-        self._judge_anomalies(verdicts, whole)
+        self._judge_anomalies(verdicts, whole, through)
         for verdict in verdicts:
             if verdict.run.status == "success":
                 kinds = (*FAULTS, *DOUBTS) if verdict.run.complete else FAULTS
                 verdict.attempt.clears = tuple(kind for kind in kinds if kind not in verdict.kinds)
 
-    def _judge_ending(self, verdict: Verdict, through: datetime) -> None:
-        run, limit = verdict.run, verdict.rules.time_limit
+    def _judge_ending(self, verdict: Verdict, through: datetime, by_hand: bool) -> None:
+        run, limit, alert_on_stopped = verdict.run, verdict.rules.time_limit, verdict.rules.alert_on_stopped
         if run.status == "failure":
             message = run.message or ("no reason was given" if run.code is None else f"exit code {run.code}")
             verdict.add("failed", message, way_of_failing(message))
-        elif run.status == "stopped" and verdict.rules.alert_on_stopped:
+        elif run.status == "stopped" and (not by_hand if alert_on_stopped is None else alert_on_stopped):
             verdict.add("stopped", run.message or "stopped before its end")
         elif run.status == "lost":
             silence = "its heartbeats stopped" if run.heartbeat_s else "it has not ended, and has been silent"
@@ -121,11 +135,14 @@ class Judge:
         if broken and {one.job for one in below} <= {one.job for one in tree}:
             verdict.add("balance", "; ".join(broken))
 
-    def _judge_anomalies(self, verdicts: Sequence[Verdict], whole: Sequence[Verdict]) -> None:
+    def _judge_anomalies(
+        self, verdicts: Sequence[Verdict], whole: Sequence[Verdict], through: datetime
+    ) -> None:
         samples = {
             run.run_id: sample_of(run, one.meters, self.config.zone_of(run.job))
             for one in verdicts
             if (run := one.run).status == "success" and run.complete and run.name and not run.replay_of
+            if abs(through - run.began) < SAMPLED
         }
         self.history.add(list(samples.values()))
         tested = [one for one in whole if one.rules.anomalies and one.run.run_id in samples]
@@ -134,7 +151,9 @@ class Judge:
             run_id = verdict.run.run_id
             if not expected[run_id]:
                 verdict.notes.append(LEARNING)
-            elif not verdict.findings and (odd := list(_oddities(samples[run_id], expected[run_id]))):
+            elif not verdict.findings and (
+                odd := list(_oddities(verdict, samples[run_id], expected[run_id]))
+            ):
                 verdict.add("anomaly", "; ".join(odd[:3]) + (f"; and {len(odd) - 3} more" if odd[3:] else ""))
 
 
@@ -143,8 +162,11 @@ def _band_text(meter: Meter) -> str:
     return f"{meter.path} is {meter.count:,}{share}, in the band “{meter.band}”"
 
 
-def _oddities(sample: Sample, expected: Expectations) -> Iterator[str]:
-    for measure, value in sample.measures.items():
+def _oddities(verdict: Verdict, sample: Sample, expected: Expectations) -> Iterator[str]:
+    """A loop over no rows never makes its meter, so one that has vanished counts as zero."""
+    present = {DURATION, *(meter.path for meter in verdict.meters)}
+    vanished = {name: 0.0 for name, one in expected.items() if one.in_every_run and name not in present}
+    for measure, value in (sample.measures | vanished).items():
         if measure in expected and not expected[measure].allows(value):
             text = duration_text if measure == DURATION else "{:,.0f}".format
             low, high = map(text, expected[measure].usual)

@@ -52,7 +52,7 @@ def notices_due(
     for name, wanted in subscriptions.items():
         if not wanted.wants(verdict.attempt.job) or (verdict.historical and not wanted.takes_history):
             continue
-        if status_before is None and "start" in wanted.at:
+        if not status_before and "start" in wanted.at:
             yield Notice(name, verdict, "start", "")
         if run.status not in ("running", status_before) and "end" in wanted.at:
             yield Notice(name, verdict, "end", run.status)

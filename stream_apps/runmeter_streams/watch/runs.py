@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
@@ -30,6 +30,10 @@ def job_id(job: Job) -> str:
 def fits(name: str | None, pattern: str) -> bool:
     """Only * is special."""
     return pattern == "*" or fnmatchcase(name or "", pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+class RunId(msgspec.Struct, gc=False):
+    run_id: str
 
 
 class Meter(msgspec.Struct, gc=False):
@@ -79,6 +83,7 @@ class Run(msgspec.Struct, gc=False):
     alias: str | None
     parent_alias: str | None
     root_alias: str | None
+    imported: bool  # read from a tool's logs, and not reported as it ran
 
     @property
     def job(self) -> Job:
@@ -92,7 +97,8 @@ class Run(msgspec.Struct, gc=False):
     @property
     def ended(self) -> datetime:
         """Or was last heard from. It moves with `began` where that corrects a clock."""
-        return self.began + ((self.ended_at or self.last_seen_at) - (self.started_at or self.first_seen_at))
+        took = (self.ended_at or self.last_seen_at) - (self.started_at or self.first_seen_at)
+        return self.began + max(took, timedelta(0))
 
     @property
     def complete(self) -> bool:

@@ -1,10 +1,14 @@
 """Everything that `runmeter.toml` describes, checked and ready to use."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runmeter.settings import SettingError, Settings
-from runmeter_streams.watch.config import Config, Subscription, config_path, load_config
-from runmeter_streams.watch.destinations import Destination, File, Function, Notifier, Topic, Webhook
+from runmeter_streams.watch.config import Config, Notify, Subscription, config_path, load_config
+from runmeter_streams.watch.destinations import Destination, File, Function, Topic, Webhook
+from runmeter_streams.watch.findings import OWN_TROUBLES
+from runmeter_streams.watch.incident import Incident
+from runmeter_streams.watch.runs import Job
 
 
 @dataclass(frozen=True)
@@ -13,13 +17,29 @@ class Setup:
     destinations: dict[str, Destination]  # by their place in the file, such as notify.oncall
     url: str  # for links
 
+    def recipients(self, incident: Incident) -> Iterator[str]:
+        """The destinations that are to hear how the incident now stands."""
+        job = Job(incident.project, incident.job, incident.context)
+        for name, audience in self.config.notify.items():
+            place = f"notify.{name}"
+            wanted = incident.kind in audience.kinds and (
+                incident.kind in OWN_TROUBLES or audience.wants(job)
+            )
+            if (destination := self.destinations[place]).resolves:
+                # It may have been paged for one of the incidents that were merged into this one.
+                wanted |= bool(incident.resolution and incident.merged_ids)
+            elif incident.resolution:
+                wanted &= destination.takes_good_news and incident.resolution != "merged"
+            if wanted:
+                yield place
+
 
 def load_setup(settings: Settings) -> Setup:
     """Raises SettingError."""
     config = load_config(settings)
     try:
         destinations = [
-            *(Notifier(settings, f"notify.{name}", given) for name, given in config.notify.items()),
+            *(_notifier(settings, f"notify.{name}", given) for name, given in config.notify.items()),
             *(
                 _subscriber(settings, f"subscriptions.{name}", given)
                 for name, given in config.subscriptions.items()
@@ -30,6 +50,12 @@ def load_setup(settings: Settings) -> Setup:
     served = settings.served_url_file
     own_url = served.read_text().strip() if served.exists() and not settings.get("URL") else settings.url
     return Setup(config, {one.place: one for one in destinations}, (config.url or own_url).rstrip("/"))
+
+
+def _notifier(settings: Settings, place: str, given: Notify) -> Destination:
+    from runmeter_streams.watch.notifier import notifier  # Apprise is slow to import
+
+    return notifier(settings, place, given)
 
 
 def _subscriber(settings: Settings, place: str, given: Subscription) -> Destination:

@@ -10,10 +10,9 @@ from sqlalchemy.dialects import mssql, mysql
 
 from runmeter.settings import SettingError, Settings
 from runmeter_streams.watch.config import Subscription
-from runmeter_streams.watch.destinations import Destination
+from runmeter_streams.watch.destinations import Destination, Refused
 
-_NAME_LENGTH = 255
-_NAME = sa.Unicode(_NAME_LENGTH)
+_NAME = sa.Unicode(255)
 _TIME = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql", "mariadb")
 _TEXT = (
     sa.UnicodeText()
@@ -65,14 +64,16 @@ class Table(Destination):
     def ddl(self) -> str:
         return f"{str(sa.schema.CreateTable(self.table).compile(self.engine)).strip()};"
 
-    def send(self, bodies: Sequence[str]) -> int:
+    def send(self, bodies: Sequence[str]) -> Refused:
         rows = {row["id"]: row for row in map(_row, bodies)}
-        with self.engine.begin() as connection:
+        with self.outage_on(sa.exc.SQLAlchemyError), self.engine.begin() as connection:
             self.table.create(connection, checkfirst=True)
             present = set(connection.scalars(sa.select(self.table.c.id).where(self.table.c.id.in_(rows))))
-            if new := [row for key, row in rows.items() if key not in present]:
+        # Drivers do not agree on which errors are about a row, so any error of the insert may be.
+        if new := [row for key, row in rows.items() if key not in present]:
+            with self.engine.begin() as connection:
                 connection.execute(self.table.insert(), new)
-        return len(bodies)
+        return {}
 
     def explain(self, error: BaseException) -> str:
         return super().explain(getattr(error, "orig", None) or error)
@@ -84,9 +85,9 @@ def _row(body: str) -> dict[str, Any]:
 
 
 def _cell(value: Any, kind: sa.types.TypeEngine[Any]) -> object:
-    """A value that the database refuses would block the queue for good."""
+    """Made to fit its column."""
     if not isinstance(value, str):
         return value
     if kind is _TIME:
         return datetime.fromisoformat(value).replace(tzinfo=None)
-    return value.replace("\0", "")[: _NAME_LENGTH if kind is _NAME else None]
+    return value.replace("\0", "")[: getattr(kind, "length", None)]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from runmeter_streams.containment import isolate
 from runmeter_streams.watch.runs import Run, fetch_runs
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
@@ -79,8 +80,14 @@ class Trees:
             ties = records.look_up(self.warehouse, Tie, "watch_ties", aliases, declared=True)
             self._note(ties)
             stated = {name for run in level for name in (run.parent_id, run.root_id) if name}
-            level = fetch_runs(self.warehouse, (stated | {tie.run_id for tie in ties}) - self.runs.keys())
+            level = self._readable(list((stated | {tie.run_id for tie in ties}) - self.runs.keys()))
             self.runs |= {run.run_id: run for run in level}
+
+    def _readable(self, run_ids: Sequence[str]) -> list[Run]:
+        """A run that cannot be read is set aside in its own turn, and must not take those below with it."""
+        runs: list[Run] = []
+        list(isolate(len(run_ids), lambda some: runs.extend(fetch_runs(self.warehouse, run_ids[some]))))
+        return runs
 
     def _note(self, ties: Iterable[Tie]) -> None:
         for tie in ties:
