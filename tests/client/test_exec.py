@@ -153,6 +153,15 @@ def test_what_another_job_appends_to_the_same_log_is_not_recorded(host):
     assert host.rows("message", "logs") == [("mine",)] * 2
 
 
+def test_secrets_that_span_lines_are_masked(host):
+    body = [f"MIIEvHIDDEN{number:053d}" for number in range(8)]
+    key = ["-----BEGIN RSA PRIVATE KEY-----", *body, "HIDDEN==", "-----END RSA PRIVATE KEY-----"]
+    lines = ["before", *key, "between", '{"password":', '  "HIDDEN too",', '"user": "ann"}', *key[:-1]]
+    shell(host, "cat >&2; exit 1", input="".join(f"{line}\n" for line in lines).encode())
+    assert host.rows("count()", "events", "AND message LIKE '%HIDDEN%'") == [(0,)]
+    assert {("before",), ("between",), ('"user": "ann"}',)} < set(host.rows("message", "logs"))
+
+
 def test_a_command_line_that_masking_cuts_into_still_runs(host):
     words = ["--password", "two HIDDEN words", "credentials={имя=" + "я" * 600 + "}", b"\xff"]
     assert host.run(wrapped(host, "true", *words)).returncode == 0

@@ -47,6 +47,13 @@ def test_a_failing_script(host, starter, suffix, code, error):
     assert host.rows("job, status, message") == [(name, "failure", message)]
 
 
+def test_an_error_that_php_prints_among_its_data_is_the_message(host):
+    script = "echo row; echo 'Fatal error: Uncaught Exception: no rows'; echo '#0 {main}'; exit 255"
+    host.run([*RUNMETER, "exec", "--job", host.job, "--", "sh", "-c", script])
+    assert host.rows("message") == [("exit code 255: Fatal error: Uncaught Exception: no rows",)]
+    assert host.rows("count()", "logs", "AND message = 'row'") == [(0,)]
+
+
 NAMES = {
     "/usr/bin/python3.12 -X dev -W ignore jobs/load.py --day 3": "load.py",
     "python -um etl.load run": "etl.load",
@@ -89,6 +96,8 @@ REPORTS = {
     "Fatal error: Uncaught Exception: no rows in /load.php:2": (
         "PHP {}\nStack trace:\n#0 /load.php(3): f()\n#1 {{main}}\n  thrown in /load.php on line 2"
     ),
+    "no such table": '{}\n    while executing\n"load"\n    (file "load.tcl" line 1)',
+    "A.java:1: error: no statement": "{}\nclass A {{ x; }}\n          ^\n1 error\nerror: compilation failed",
     "no rows": (
         "ERROR: LoadError: {}\nStacktrace:\n [1] error(s::String)\n   @ Base ./error.jl:35\n"
         "in expression starting at /load.jl:1"

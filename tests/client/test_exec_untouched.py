@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.server import RUNMETER
+from tests.support.server import RUNMETER, eventually
 from tests.support.terminal import Terminal
 
 # In Perl, since Python would change its own signals and environment before it could look at them.
@@ -113,7 +113,8 @@ def test_output_that_is_lost_on_its_way_fails_the_program(host, prefix):
 @pytest.mark.parametrize(
     "target",
     [
-        "exec.programs.mask_value",
+        "exec.programs.mask_command",
+        "exec.marks.LineMasker.mask",
         "exec.programs.job_name",
         "settings.Settings.load",
         "spool.Spool.append",
@@ -121,6 +122,7 @@ def test_output_that_is_lost_on_its_way_fails_the_program(host, prefix):
         "exec.lines.Lines._deliver",
         "exec.marks.error_in",
         "runs.Run.end",
+        "exec.child.subprocess.Popen",
     ],
 )
 def test_whatever_fails_in_runmeter_the_program_runs(host, target):
@@ -208,9 +210,16 @@ def test_killing_runmeter_kills_the_program(host, prefix):
         assert held_by_program.read() == ""
 
 
+def test_a_signal_ends_the_wait_for_a_silent_server_with_the_programs_code(host, prefix, gate):
+    gate.hang()
+    process = host.start([*prefix, "sh", "-c", "exit 3"], {"EXIT_WAIT": 600})
+    eventually(lambda: any(b"run_end" in path.read_bytes() for path in host.spooled()))
+    eventually(lambda: process.terminate() or process.poll(), 3)
+
+
 def arbitrary_output(chance):
     """Good lines and marks, among lines of any bytes and length."""
-    pieces = [b"\0", b"\r", b"\x1b[", b"\xff", b"\xd0", b"::runmeter ", b"password=", b'"', b"%s", b"{"]
+    pieces = [b"\0", b"\r", b"\x1b[", b"\xff", b"\xd0", b"::runmeter ", b"token=abc ", b'"', b"%s", b"{"]
     lines = []
     for number in range(300):
         junk = [chance.choice([*pieces, chance.randbytes(9)]) for _ in range(chance.randrange(8))]

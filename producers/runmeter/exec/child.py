@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runmeter.notices import contained
+from runmeter.notices import contained, say
 
 
 def _signals(*names: str) -> set[int]:
@@ -22,6 +22,7 @@ def _signals(*names: str) -> set[int]:
 STOPPING = _signals("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _FROM_KEYBOARD = _signals("SIGINT", "SIGQUIT", "SIGBREAK")
 _IGNORED_BY_PYTHON = _signals("SIGPIPE", "SIGXFSZ")
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)  # which a second process brings on
 _SI_KERNEL = 0x80  # marks a signal that no process sent, such as a terminal's
 _GROUP_FOLLOWS_S = 0.05  # `timeout` and systemd signal one process first, and then the rest
 _LAST_OUTPUT_S = 0.05  # for a program that is suspended to have put its terminal back
@@ -56,6 +57,12 @@ class Child:
     def is_interrupted(self) -> bool:
         """Whether the program, which has ended, was killed, or this process has been asked to stop."""
         return bool(self.stopped_by or (self._process and self._process.returncode < 0))
+
+    def on_next_stop(self, leave: Callable[[], object]) -> None:
+        """Have `leave` called if this process is asked to stop, now that the program has ended."""
+        for number in STOPPING:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda *_: leave())
 
     def _forward(self, number: int, _frame: object) -> None:
         if number in STOPPING:
@@ -110,6 +117,11 @@ class _LinuxChild(Child):
         while received := signal.sigtimedwait(STOPPING, 0):
             self._note(received)
         return super().is_interrupted()
+
+    def on_next_stop(self, leave: Callable[[], object]) -> None:
+        self.is_interrupted()
+        super().on_next_stop(leave)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING - self._mask)
 
     def _restore_signals(self) -> None:
         """Runs in the program's process, before the program does."""
@@ -214,7 +226,12 @@ def _spawn(
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     try:
         return subprocess.Popen(command, **options)
-    except OSError as error:
+    except Exception as error:
+        if not isinstance(error, OSError) or error.errno in _SHORTAGES:
+            say(f"the program runs unrecorded, in place of runmeter: {error!r}")
+            if prepare:
+                prepare()
+            os.execvpe(command[0], list(command), environment)
         if error.errno != errno.ENOEXEC or not (script := shutil.which(command[0])):
             raise
         return subprocess.Popen(["/bin/sh", script, *command[1:]], **options)  # as a shell would

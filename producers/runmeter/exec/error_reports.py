@@ -34,6 +34,11 @@ _REPORTS = [
         rf"{_INDENTED}(?:\n(Caused by: .*+){_INDENTED})*+(?:\n\}})?",
         # Ruby
         r"(\S.*:\d+:in [`'].*+)(?:\n(?:[ \t].*+|Did you mean.*+|.*+(?=\n *\^+$)|\^+))*+",
+        r"(\S.*: syntax errors? found .*+)(?:\n[ >].*+)*?\n +\| +\^~* (.*+)(?:\n[ >].*+)*+",
+        # Java's compiler
+        r"(\S+:\d+: error: .*+)\n.*+\n *\^(?:\n.*+){0,200}?\nerror: compilation failed",
+        # Tcl
+        r"(.*+)\n    while executing(?:\n.*+){0,200}?\n    \(file .*",
         # PHP
         r"(?:PHP )?((?:Fatal|Parse) error: .*+)\nStack trace:(?:\n#\d.*+)*+\n +thrown in .*",
         # Julia

@@ -6,21 +6,26 @@ from collections.abc import Callable
 from runmeter.notices import contained
 
 MARK = "::runmeter "
+ERRORS_ON_STDOUT = ("Fatal error: ", "Parse error: ")  # which is where PHP prints its last words
 BINARY = "[binary output is not recorded]"
 LONGEST_MARKED_LINE = 32 * 2**20
 LONGEST_LINE = 2**20
 
 _MARK_BYTES = MARK.encode()
+_NOT_DATA = (MARK, *ERRORS_ON_STDOUT)
 _MARK_WITHIN = 256  # colour codes may come first
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 class Lines:
-    """Calls `on_lines` with whole lines. Nothing here raises: trouble costs the lines that it touches."""
+    """Calls `on_lines` with whole lines. Of a stream that `is_data`, it passes only marked lines and errors.
 
-    def __init__(self, on_lines: Callable[[list[str]], None], only_marked: bool) -> None:
-        self._on_lines, self._only_marked = on_lines, only_marked
+    Nothing here raises: trouble costs the lines that it touches.
+    """
+
+    def __init__(self, on_lines: Callable[[list[str]], None], is_data: bool) -> None:
+        self._on_lines, self._is_data = on_lines, is_data
         self._pending = bytearray()  # the start of a line
         self._is_cut = False  # whether the rest of that line is being passed over
         self._was_binary = False
@@ -52,7 +57,7 @@ class Lines:
             self._is_cut = len(self._pending) > LONGEST_MARKED_LINE
 
     def _deliver(self, block: bytes | bytearray) -> None:
-        if self._only_marked and _MARK_BYTES not in block:
+        if self._is_data and not any(start.encode() in block for start in _NOT_DATA):
             return
         text = _TERMINAL_CODES.sub("", block.decode(errors="replace"))
         lines = text.split("\n")
@@ -60,7 +65,7 @@ class Lines:
             lines = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
         if "\0" in text or "\ufffd" in text:
             lines = [self._unless_binary(line) for line in lines]
-        wanted = MARK if self._only_marked else ""
+        wanted = _NOT_DATA if self._is_data else ""
         self._on_lines([line for line in lines if line and line.startswith(wanted)])
 
     def _unless_binary(self, line: str) -> str:

@@ -13,7 +13,7 @@ import msgspec
 
 from runmeter.channels import Channel
 from runmeter.exec.error_reports import error_in
-from runmeter.exec.lines import MARK
+from runmeter.exec.lines import ERRORS_ON_STDOUT, MARK
 from runmeter.failures import Verdict, headline
 from runmeter.levels import RANKS
 from runmeter.notices import contained, say
@@ -21,6 +21,7 @@ from runmeter.runs import Run
 from runmeter.steps import Step
 from runmeter.values import cut
 from runmeter_schemas.events import Outcome
+from runmeter_schemas.masking import LineMasker
 
 _ERROR_LINES = 1500  # Java prints up to 1,024 frames after an error
 _NUMBER = re.compile(r"-?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?")
@@ -42,7 +43,7 @@ class OutputRecorder:
         self._lock = threading.Lock()
 
     def reader_of(self, channel: str) -> Callable[[list[str]], None]:
-        return partial(self._read, channel)
+        return partial(self._read, channel, LineMasker())
 
     def error_message(self) -> str:
         """Why the program failed, as far as its last lines on stderr tell."""
@@ -58,7 +59,7 @@ class OutputRecorder:
             self._end_steps(verdict.status)
             self.run.end(*verdict)
 
-    def _read(self, channel: str, lines: list[str]) -> None:
+    def _read(self, channel: str, masker: LineMasker, lines: list[str]) -> None:
         with self._lock:
             log = self._open[-1].channel(channel)
             for line in lines:
@@ -67,13 +68,13 @@ class OutputRecorder:
                         self._obey(line)
                         log = self._open[-1].channel(channel)
                     else:
-                        self._log(log, line)
+                        self._log(log, masker.mask(line))
                 except Exception as error:
                     say(f"could not record a line of {channel}: {headline(error)}")
 
     def _log(self, channel: Channel, line: str) -> None:
         channel.info(line)
-        if channel.name != "stdout":
+        if channel.name != "stdout" or line.startswith(ERRORS_ON_STDOUT):
             self._last_errors.append(line if len(line) < 4000 else cut(line, 4000))
 
     def _end_steps(self, status: Outcome, keep: int = 0) -> None:

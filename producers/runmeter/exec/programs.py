@@ -20,7 +20,7 @@ from runmeter.failures import AT_TERMINAL, Verdict
 from runmeter.notices import contained, say
 from runmeter.runs import Run, RunOptions
 from runmeter.values import cut, valid_text
-from runmeter_schemas.masking import mask_value
+from runmeter_schemas.masking import mask_command
 
 
 class ProgramRun(Run):
@@ -57,6 +57,7 @@ def execute(
     with contained("record how the program ended"):
         if recorder:
             recorder.end(_verdict_on(code, problem or (recorder.error_message() if code else ""), child))
+        child.on_next_stop(lambda: _exit_like(code))
         lifetime.finish()
     _exit_like(code)
 
@@ -64,7 +65,7 @@ def execute(
 def _start_run(command: Sequence[str], job: str | None, options: RunOptions) -> ProgramRun:
     given, line = options.get("params"), {}
     with contained("record the command line"):
-        line["command"] = shlex.join(mask_value([valid_text(word) for word in command]))
+        line["command"] = shlex.join(mask_command([valid_text(word) for word in command]))
     options["params"] = line | (given if isinstance(given, dict) else {})
     with contained("name the job"):
         job = job or job_name(command)

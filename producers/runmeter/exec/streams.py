@@ -45,7 +45,7 @@ class Streams:
         for channel, numbers in channels.items():
             with contained(f"record {channel}"):
                 is_data = channel == "stdout" and recorded == "auto" and not (together or os.isatty(1))
-                lines = Lines(recorder.reader_of(channel), only_marked=is_data)
+                lines = Lines(recorder.reader_of(channel), is_data)
                 self._attach(numbers, lines, is_data, has_company=together and channel == "stderr")
 
     def let_go(self) -> None:

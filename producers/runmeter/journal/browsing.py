@@ -9,9 +9,9 @@ from msgspec import Raw, Struct
 
 from runmeter.journal.entries import Contents
 from runmeter.journal.results import spell
-from runmeter.values import mask_json, to_json
+from runmeter.values import to_json
 from runmeter_schemas.display import json_object
-from runmeter_schemas.masking import mask
+from runmeter_schemas.masking import mask, mask_json
 
 _SPELLED_BYTES = 600  # which also bounds its depth
 _SHOWN_CHARACTERS = 100

@@ -9,7 +9,7 @@ from pathlib import Path
 from runmeter.journal.entries import Header
 from runmeter.lifetime import is_worker
 from runmeter.values import valid_text
-from runmeter_schemas.masking import mask_value
+from runmeter_schemas.masking import mask_command
 
 
 def note_command(header: Header) -> None:
@@ -18,7 +18,7 @@ def note_command(header: Header) -> None:
     if is_worker() or hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-"]):
         return
     command = [sys.executable, *sys.orig_argv[1:]]
-    header.command = mask_value([valid_text(word) for word in command])
+    header.command = mask_command([valid_text(word) for word in command])
     header.command_is_masked = header.command != command
 
 
