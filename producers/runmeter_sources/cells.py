@@ -11,7 +11,7 @@ import msgspec
 
 from runmeter_schemas.fitting import clip
 from runmeter_schemas.limits import MAX_DURATION_US, MAX_NAME_BYTES, MAX_TEXT_BYTES
-from runmeter_schemas.masking import mask, mask_value, may_hold_secret
+from runmeter_schemas.masking import mask, mask_json, mask_name
 
 Row = Mapping[str, Any]  # keyed by `column_key`
 
@@ -113,14 +113,23 @@ def safe_text(value: str, limit: int = MAX_TEXT_BYTES) -> str:
     return clip(mask(value), limit)
 
 
+def name(value: Any) -> str:
+    """A name as identities take it, which is before it is masked."""
+    return clip(text(value).strip(), MAX_NAME_BYTES)
+
+
 def safe_name(value: Any) -> str:
-    name = text(value).strip()
-    return _short_name(name) if len(name) < 200 else safe_text(name, MAX_NAME_BYTES)
+    """Names are keys, so only what is surely a secret is masked in them."""
+    written = text(value).strip()
+    return _short_name(written) if len(written) < 200 else _masked_name(written)
 
 
-@lru_cache(maxsize=4096)
-def _short_name(name: str) -> str:
-    return safe_text(name)
+def _masked_name(written: str) -> str:
+    written.encode()
+    return clip(mask_name(written), MAX_NAME_BYTES)
+
+
+_short_name = lru_cache(maxsize=4096)(_masked_name)
 
 
 def to_json(value: Any) -> str:
@@ -137,5 +146,4 @@ def decode_text(written: str) -> Any:
 
 def safe_json(value: Any) -> str:
     """JSON text with secrets masked, of any size."""
-    written = to_json(value)
-    return to_json(mask_value(value)) if may_hold_secret(written) else written
+    return mask_json(to_json(value))

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from runmeter_schemas.events import Event, Outcome, RunHeader
+from runmeter_schemas.fitting import clip
 from runmeter_schemas.identity import content_number
 from runmeter_schemas.limits import MAX_ID_BYTES, MAX_TS
 from runmeter_sources import cells
-from runmeter_sources.cells import BadRow, Row, safe_name, safe_text, text, to_json
+from runmeter_sources.cells import BadRow, Row, safe_json, safe_name, safe_text, text, to_json
+from runmeter_sources.hashed_text import hashed_text
 from runmeter_sources.translation import Translation
 
 # Between events of one instant, the later type wins.
@@ -37,35 +39,24 @@ class LineageEvents:
         header = _header(row, zone, self.out.is_import)
         order = ts * len(_TYPES) + _TYPES.index(kind)
         error = _dig(row, "run", "facets", "errorMessage")
-        message = safe_text(text(_dig(error, "message"))) or None
-        seq = content_number(kind, written, message or "")
+        said, trace = text(_dig(error, "message")), text(_dig(error, "stackTrace"))
+        message, hashed = (safe_text(said), hashed_text(said)) if said else (None, "")
+        seq = content_number(kind, written, hashed)
 
         events = list(_meters(row, written, kind, ts, order))
         if message or kind == "FAIL":
-            trace = safe_text(text(_dig(error, "stackTrace")))
-            said = "\n".join(filter(None, (message or "The run failed", trace)))
-            events.append(
-                Event(
-                    content_number("error", written, said),
-                    ts,
-                    "log",
-                    "",
-                    "error",
-                    safe_text(said),
-                    order=order,
-                )
-            )
+            number = content_number("error", written, _error_line(hashed, hashed_text(trace)))
+            line = clip(_error_line(message, safe_text(trace)))
+            events.append(Event(number, ts, "log", "", "error", line, order=order))
         if kind == "START":
             nominal = _dig(row, "run", "facets", "nominalTime")
             slot = {
-                key: safe_name(value)
+                key: cells.name(value)
                 for key in ("nominalStartTime", "nominalEndTime")
                 if (value := _dig(nominal, key))
             }
-            data = to_json(slot) if slot else None
-            events.append(
-                Event(content_number(kind, written, data or ""), ts, "run_start", data=data, order=order)
-            )
+            number = content_number(kind, written, to_json(slot) if slot else "")
+            events.append(Event(number, ts, "run_start", data=safe_json(slot) if slot else None, order=order))
         elif status := _OUTCOMES.get(kind):
             # Spark follows a failure with COMPLETE. A cleared Airflow run, though, really runs again.
             if kind == "FAIL" and text(_dig(row, "job", "facets", "jobType", "integration")) == "SPARK":
@@ -74,6 +65,10 @@ class LineageEvents:
         else:
             events.append(Event(seq, ts, "heartbeat"))
         self.out.add(header, events)
+
+
+def _error_line(message: str | None, trace: str) -> str:
+    return "\n".join(filter(None, (message or "The run failed", trace)))
 
 
 def _dig(value: Any, *path: str) -> Any:
@@ -136,7 +131,7 @@ def _meters(row: Row, written: str, kind: str, ts: int, order: int) -> Iterator[
                 statistics
                 and (rows := cells.count(_dig(statistics, "rowCount"), f"{facet}.rowCount")) is not None
             ):
-                step = safe_name(dataset.get("name"))
+                step = cells.name(dataset.get("name"))
                 part = content_number(text(dataset.get("namespace")), window)
                 seq = content_number(label, step, str(part), kind, written, str(rows))
                 yield Event(seq, ts, "meter", step, part=part, label=label, count=rows, order=order)

@@ -1,14 +1,13 @@
 """Rows of REDCap Custodian's `rcc_job_log`. A run may write several, and writes none when it starts."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from runmeter_schemas.events import Event, Level, Outcome, RunHeader
-from runmeter_schemas.fitting import clip, record_pieces
+from runmeter_schemas.fitting import record_pieces
 from runmeter_schemas.identity import content_id, content_number
 from runmeter_schemas.limits import MAX_TEXT_BYTES
-from runmeter_schemas.masking import mask
+from runmeter_schemas.masking import mask_record
 from runmeter_sources import cells
 from runmeter_sources.cells import BadRow, Row, decode_text, safe_json, safe_name, safe_text, text, to_json
 from runmeter_sources.clock import SECOND
@@ -16,6 +15,7 @@ from runmeter_sources.translation import Translation
 
 CHANNEL = "rcc_job_log"
 BARE_OBJECT = "summary"  # the name of a table that was logged without one
+_BRIEF_BYTES = 4000
 _LEVELS: dict[str, tuple[Level, Outcome | None]] = {
     "SUCCESS": ("info", "success"),
     "ERROR": ("error", "failure"),
@@ -52,27 +52,38 @@ class RedcapRows:
         # Durations are cumulative, and finer than log_date.
         order = start // SECOND * SECOND + (duration or 0)
 
-        summary = decode_text(written)
-        stored = _as_stored(written, summary)
         columns: dict[str, Any] = {"id": row_id, "job_duration": seconds}
-        message = stored
-        if status == "failure" and isinstance(summary, dict) and "error_message" in summary:
-            columns["job_summary_data"] = safe_text(stored)
-            summary = _lone_text(summary["error_message"]) or summary["error_message"]
+        summary = whole = decode_text(written)
+        is_wrapped = status == "failure" and isinstance(whole, dict) and "error_message" in whole
+        if is_wrapped:
+            summary = _lone_text(whole["error_message"]) or whole["error_message"]
             summary = decode_text(summary) if isinstance(summary, str) else summary
-            message = safe_json(summary) if isinstance(summary, dict | list) else text(summary)
-        if len(stored.encode()) > MAX_TEXT_BYTES:
-            columns["cut"] = True
-        message = safe_text(message) if message is not stored else clip(stored)
+        tables = _Tables(seq, ts, order)
+        if isinstance(summary, dict | list) and _lone_text(summary) is None:
+            # The records are stored once, where erasure and retention reach them.
+            outline = tables.unnest(summary)
+            message = safe_text(tables.description, _BRIEF_BYTES)
+            said = message if status == "failure" else ""
+            columns |= (
+                {"outline": outline} if len(to_json(outline).encode()) < MAX_TEXT_BYTES else {"cut": True}
+            )
+            if is_wrapped:
+                beside = {key: value for key, value in whole.items() if key != "error_message"}
+                columns["beside_error"] = safe_text(to_json(beside))
+        else:
+            message = safe_text(text(summary) if is_wrapped else written)
+            said = safe_text(_lone_text(summary) or message, _BRIEF_BYTES)
+            if is_wrapped:
+                columns["job_summary_data"] = safe_text(written)
         events = [
             Event(content_number("start", text(row["scriptruntime"])), start, "run_start"),
-            Event(seq, ts, "log", "", level, message, label=CHANNEL, data=to_json(columns), order=order),
-            *_unnest(summary, seq, ts, order),
+            Event(seq, ts, "log", "", level, message, label=CHANNEL, data=safe_json(columns), order=order),
+            *tables.events,
         ]
         if status:
-            is_data = isinstance(summary, dict | list) and status == "success"
-            said = safe_text(_lone_text(summary) or ("" if is_data else message), 4000) or None
-            events.append(Event(seq ^ 1, ts, "run_end", "", None, said, 0, status, duration, order=order))
+            events.append(
+                Event(seq ^ 1, ts, "run_end", "", None, said or None, 0, status, duration, order=order)
+            )
         header = RunHeader(
             run_id,
             safe_name(script),
@@ -97,62 +108,72 @@ def _seconds(written: str) -> float:
     return float(digits[:400])
 
 
-def _as_stored(written: str, summary: Any) -> str:
-    """The summary as it was written, unless that shows a secret."""
-    if not isinstance(summary, dict | list):
-        return mask(written)
-    masked = safe_json(summary)
-    return written if masked == to_json(summary) else masked
-
-
 def _lone_text(value: Any) -> str | None:
     """R writes a single string as an array of one."""
     return value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str) else None
 
 
-def _unnest(summary: Any, row: int, ts: int, order: int) -> Iterator[Event]:
-    """A record for each row of each table, and a meter for each table's length or stated count."""
-    if not isinstance(summary, dict | list) or _lone_text(summary) is not None:
-        return
-    objects = dict(_objects(summary, "")) if isinstance(summary, dict) else {BARE_OBJECT: summary}
-    for name, items in objects.items():
+class _Tables:
+    """A row's summary as events: a record for each row of each table, and a meter for each length or count.
+
+    Its outline is the summary with a slot in the place of each table (`"#12"`) or other value (`"=12"`).
+    The `rcc_job_log` view fills a slot with the records that have its number as their `code`.
+    """
+
+    def __init__(self, row: int, ts: int, order: int) -> None:
+        self.row, self.ts, self.order = row, ts, order
+        self.events: list[Event] = []
+        self._sizes: list[str] = []
+
+    @property
+    def description(self) -> str:
+        return ", ".join(self._sizes) or "no records"
+
+    def unnest(self, summary: dict[str, Any] | list[Any]) -> Any:
+        """Returns the outline."""
+        if isinstance(summary, list):
+            return [self._slot(BARE_OBJECT, summary, False)]
+        return self._members(summary, "")
+
+    def _members(self, summary: dict[str, Any], prefix: str) -> dict[str, Any]:
+        outline = {}
+        for key, value in summary.items():
+            if value in ({}, None):  # R's NULL
+                outline[key] = value
+            elif isinstance(value, dict) and any(map(_is_table, value.values())):
+                outline[key] = self._members(value, f"{prefix}{key}.")
+            else:
+                has_table = summary.get(f"{key.removesuffix('_n')}_records") not in ({}, None)
+                slot = self._slot(prefix + key, value if isinstance(value, list) else [value], has_table)
+                outline[key] = [slot] if isinstance(value, list) else slot
+        return outline
+
+    def _slot(self, name: str, items: list[Any], has_table: bool) -> str | int:
+        """A count stands for itself, and is no meter if it `has_table` of its own."""
         label = safe_name(name) or BARE_OBJECT
-        meter = content_number(str(row), "meter", name)
-        is_count = len(items) == 1 and type(items[0]) is int and 0 <= items[0] < 2**63
-        if is_count and _COUNT_NAME.search(name):
-            if f"{name.removesuffix('_n')}_records" not in objects:
-                yield Event(meter, ts, "meter", part=meter, label=label, count=items[0])
-            continue
+        meter = content_number(str(self.row), "meter", name)
+        if len(items) == 1 and type(items[0]) is int and 0 <= items[0] < 2**63 and _COUNT_NAME.search(name):
+            if not has_table:
+                self.events.append(Event(meter, self.ts, "meter", part=meter, label=label, count=items[0]))
+                self._sizes.append(f"{label} {items[0]:,}")
+            return items[0]
         if all(isinstance(item, dict) for item in items):
-            yield Event(meter, ts, "meter", part=meter, label=label, count=len(items))
+            self.events.append(Event(meter, self.ts, "meter", part=meter, label=label, count=len(items)))
+        self._sizes.append(f"{label} ({len(items):,} {'record' if len(items) == 1 else 'records'})")
         for position, item in enumerate(items):
-            order += 1
-            seq = content_number(str(meter), str(position))
-            pieces = record_pieces(safe_json(item if isinstance(item, dict) else {name: item}))
-            if len(pieces) == 1:
-                yield Event(seq, ts, "summary", label=label, data=pieces[0], order=order)
-                continue
-            for index, piece in enumerate(pieces):
-                yield Event(
-                    seq ^ index,
-                    ts,
-                    "summary",
-                    part=seq,
-                    label=label,
-                    count=len(pieces),
-                    data=piece,
-                    order=index,
-                )
+            record = mask_record(to_json(item if isinstance(item, dict) else {name: item}), label)
+            self._add_record(content_number(str(meter), str(position)), label, meter, record_pieces(record))
+        return f"{'#' if _is_table(items) else '='}{meter}"
 
-
-def _objects(summary: dict[str, Any], prefix: str) -> Iterator[tuple[str, list[Any]]]:
-    for name, value in summary.items():
-        if isinstance(value, list):
-            yield prefix + name, value
-        elif isinstance(value, dict) and any(map(_is_table, value.values())):
-            yield from _objects(value, f"{prefix}{name}.")
-        elif value not in ({}, None):  # R's NULL
-            yield prefix + name, [value]
+    def _add_record(self, seq: int, label: str, slot: int, pieces: list[str]) -> None:
+        for index, piece in enumerate(pieces):
+            self.order += 1
+            event = Event(
+                seq ^ index, self.ts, "summary", label=label, code=slot, data=piece, order=self.order
+            )
+            if len(pieces) > 1:
+                event.part, event.count = seq, len(pieces)
+            self.events.append(event)
 
 
 def _is_table(value: Any) -> bool:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from runmeter.settings import SettingError
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import Event, Message, Refusal, RunHeader
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_sources.cells import BadRow, Unreadable
+from runmeter_sources.cells import BadRow, Unreadable, safe_name
 from runmeter_sources.clock import Clock
 from runmeter_sources.decoding import OTHER_ENCODING, UNDECODED
 from runmeter_sources.occurrences import Occurrences
@@ -64,7 +66,18 @@ class Translation:
         return self.clocks[source]
 
     def add(self, run: RunHeader, events: list[Event]) -> None:
-        """Take a row's events, or raise if any of them could not be sent."""
+        """Take a row's events, or raise if any of them could not be sent.
+
+        Steps are masked here, since identities are made from their names.
+        """
+        events = [
+            one
+            if not one.step or (step := safe_name(one.step)) == one.step.strip()
+            else replace(one, step=step)
+            for one in events
+        ]
+        if run.parent_step:
+            run = replace(run, parent_step=safe_name(run.parent_step))
         check_sendable(run, events)
         self.events(run).extend(events)
 

@@ -153,7 +153,9 @@ def job_log(summary="done", level="SUCCESS", duration=1.5, **fields):
         "instance": "prod",
         "script_name": "update_invoices",
         "script_run_time": MOMENT,
-        "job_summary_data": summary if isinstance(summary, str) else json.dumps(summary),
+        "job_summary_data": summary
+        if isinstance(summary, str)
+        else json.dumps(summary, separators=(",", ":")),
         "job_duration": duration,
         "level": level,
     } | fields

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from runmeter_warehouse.tables import data_tables, mutate
 from tests.sources.support import facts, job_log, json_lines, lines, utc
 
 
@@ -73,7 +74,7 @@ def test_tables_of_different_lengths_unnest_and_counts_are_not_doubled(store):
         (
             {"error_message": '{"bad":[{"k":1}]}', "stack_trace": "f()"},
             "ERROR",
-            '{"bad":[{"k":1}]}',
+            "bad (1 record)",
             [("bad", {"k": 1})],
         ),
     ],
@@ -85,8 +86,45 @@ def test_shapes_of_summary(store, summary, level, message, records):
     assert store.rows("SELECT job_summary_data FROM rcc_job_log") == [(row["job_summary_data"],)]
 
 
+def summaries(store):
+    return [
+        json.loads(text)
+        for (text,) in store.rows("SELECT job_summary_data FROM rcc_job_log ORDER BY job_duration")
+    ]
+
+
+def test_each_rows_summary_is_rebuilt_in_its_own_shape(store):
+    first = {
+        "z": [{"id": 2}, {"id": 1, "a/b": 'x\n"#1",'}],
+        "empty": [],
+        "nothing": {},
+        "nested": {"rows": [{"k": 1}], "n": [1], "none": None},
+        "update_n": 3,
+        "names": ["a", "b"],
+        "boxed": {"k": 1.5},
+        '"#7"]': "é",
+    }
+    written = [first, {"z": [{"id": 3}]}, [1, 2], {}, []]
+    store.load(json_lines(*(job_log(summary, duration=n) for n, summary in enumerate(written))))
+    assert summaries(store) == written
+    assert list(summaries(store)[0]) == list(first)
+
+
+def test_a_record_is_stored_only_among_the_changes(store):
+    summary = {"paid": [{"id": 1, "name": "Jane Roe"}, {"id": 2}], "sender": "Jane Roe"}
+    failure = {"error_message": json.dumps(summary), "stack_trace": ["f()"]}
+    store.load(json_lines(job_log(summary), job_log(failure, "ERROR", 2)))
+    assert store.rows("SELECT DISTINCT message FROM logs") == [("paid (2 records), sender (1 record)",)]
+    mutate(store.warehouse, "events", "DELETE", "kind = 'summary' AND data LIKE '%Jane%'")
+    for table in data_tables(store.warehouse):
+        assert "Jane" not in str(store.rows(f"SELECT toString(tuple(* EXCEPT '_set$')) FROM {table}"))
+    succeeded, failed = summaries(store)
+    assert succeeded == json.loads(failed["error_message"]) == {"paid": [{"id": 2}], "sender": None}
+    assert failed["stack_trace"] == ["f()"]
+
+
 def test_a_huge_summary_stays_whole_and_shows_no_secret(store):
-    summary = {"users": [{"id": 1, "api_token": 12345678}, {"id": 2, "notes": "é" * 1_000_000}]}
+    summary = {"users": [{"id": 1, "api_token": "s3cr3t-12345678"}, {"id": 2, "notes": "é" * 1_000_000}]}
     store.load(json_lines(job_log(summary)))
     summary["users"][0]["api_token"] = "***"
     assert [record for _, record in changes(store)] == summary["users"]
@@ -111,7 +149,7 @@ CELLS = [OLD.get(column, "") for column in DUCKDB]
         lines(["", *DUCKDB, ""], ["", *["---"] * 8, ""], ["", *filter(None, CELLS), ""], separator="|"),
         f"INSERT INTO `rcc_job_log` (`{'`, `'.join(OLD)}`) VALUES\n"
         "('2026-03-14 02:00:02', 'update_invoices', '2026-03-14 02:00:00', "
-        "'[{\\\"k\\\": \\\"it''s\\\"}]', 1.5, 'SUCCESS');",
+        "'[{\\\"k\\\":\\\"it''s\\\"}]', 1.5, 'SUCCESS');",
     ],
     ids=["write.csv", "write.csv2", "copied table", "dump"],
 )

@@ -214,7 +214,7 @@ class HopConsole(LineReader):
             "run_end",
             status="failure" if failed else "success",
             duration_us=model.span(run.start, ts) if run.duration_us is None else run.duration_us,
-            message=run.log.error if failed else None,
+            message=run.log.error.message if failed else None,
             order=2 * failed + (run.duration_us is not None),
         )
         self.out.add(run.header, [ended])

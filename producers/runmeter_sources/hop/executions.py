@@ -14,7 +14,7 @@ from runmeter_sources import cells
 from runmeter_sources.cells import BadRow, Row, safe_json, safe_name, text
 from runmeter_sources.clock import SECOND, Clock
 from runmeter_sources.hop import model
-from runmeter_sources.hop.text import Line, log_events, parse_text
+from runmeter_sources.hop.text import NO_ERROR, Line, log_events, parse_text
 from runmeter_sources.translation import Translation
 from runmeter_sources.zones import Zone
 
@@ -42,7 +42,7 @@ class HopExecutions:
         return self.utc.read(value, column)[0] if value else None
 
     def _step(self, row: Row, kind: str) -> Iterator[Event]:
-        channel, step = cells.required(row, "id"), safe_name(cells.required(row, "name"))
+        channel, step = cells.required(row, "id"), cells.name(cells.required(row, "name"))
         start, end = self._time(row, "executionStartDate"), self._time(row, "executionEndDate")
         part = (
             (cells.count(row.get("copynr"), "copyNr") or 0)
@@ -91,8 +91,8 @@ class HopExecutions:
             events.append(Event(content_number("start", str(start)), start, "run_start", data=parameters))
         if end:
             result = model.outcome(status, failed)
-            message = error if result == "failure" else None
-            seq = content_number("end", str(start), str(updated), result, message or "")
+            message, hashed = error if result == "failure" else NO_ERROR
+            seq = content_number("end", str(start), str(updated), result, hashed)
             order = updated + ("executionstartdate" in row)
             duration = model.span(start, end)
             events.append(Event(seq, end, "run_end", "", None, message, 0, result, duration, order=order))
@@ -135,7 +135,7 @@ def _action_ends(logged: list[tuple[Line, Event]], name: str) -> list[Event]:
 
 def _metrics(components: Any, ts: int, end: int | None, stopped: bool) -> Iterator[Event]:
     for component in map(_mapping, components if isinstance(components, list) else ()):
-        if not (step := safe_name(component.get("componentName"))):
+        if not (step := cells.name(component.get("componentName"))):
             continue
         copy = cells.count(component.get("componentCopy"), "componentCopy") or 0
         metrics = _mapping(component.get("metrics"))

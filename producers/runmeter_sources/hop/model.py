@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id, content_number
+from runmeter_sources import cells
 from runmeter_sources.cells import safe_name, text, to_json
 from runmeter_sources.hop.text import Line
 
@@ -91,10 +92,10 @@ class Actions:
             return None
         seq = content_number("action", str(seq))
         if found[1] is not None:
-            self.latest = Action(safe_name(found[1]) or "action", seq, line.ts)
+            self.latest = Action(cells.name(found[1]) or "action", seq, line.ts)
             self.open.setdefault(self.latest.name, []).append(self.latest)
             return Event(seq, line.ts, "step_start", self.latest.name, part=seq, order=line.ts)
-        name = safe_name(found[2]) or "action"
+        name = cells.name(found[2]) or "action"
         action = self.open[name].pop() if self.open.get(name) else None
         ts, failed = line.ts, found[3] == "false"
         if action:

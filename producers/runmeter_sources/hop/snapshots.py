@@ -6,9 +6,9 @@ from typing import NamedTuple
 from runmeter_schemas.events import Event, Outcome
 from runmeter_schemas.identity import content_number
 from runmeter_sources import cells
-from runmeter_sources.cells import Row, safe_name, text
+from runmeter_sources.cells import Row, text
 from runmeter_sources.hop import model
-from runmeter_sources.hop.text import log_events, parse_text
+from runmeter_sources.hop.text import NO_ERROR, log_events, parse_text
 from runmeter_sources.translation import Translation
 
 # A stopped pipeline's last row says "Finished", so rows are ranked by what they know and not by time.
@@ -34,7 +34,7 @@ class HopSnapshots:
         self.clock = out.clock("hop")
         # Every row of a snapshot repeats the whole log text.
         self._last_text: tuple[str, str] | None = None
-        self._last_error: str | None = None
+        self._last_error = NO_ERROR
 
     def __call__(self, row: Row) -> None:
         kind = "pipeline" if "pipelinelogchannelid" in row else "workflow"
@@ -62,15 +62,15 @@ class HopSnapshots:
             result = model.outcome(status, bool(errors))
             if result == "success" and (phase == "stop" or any(one.status == "stopped" for one in events)):
                 result = "stopped"
-            message = self._last_error if result == "failure" else None
+            error = self._last_error if result == "failure" else NO_ERROR
             ended = Event(
-                content_number("end", written, phase, result, message or ""),
+                content_number("end", written, phase, result, error.hashed),
                 end,
                 "run_end",
                 status=result,
                 duration_us=model.span(start, end),
-                message=message,
-                order=2 * _RANKS[result, snapshot.is_last] + bool(message),
+                message=error.message,
+                order=2 * _RANKS[result, snapshot.is_last] + bool(error.message),
             )
             events.append(ended)
 
@@ -91,7 +91,7 @@ class HopSnapshots:
         return [event for _, event in logged]
 
     def _transform(self, row: Row, snapshot: _Snapshot) -> Iterator[Event]:
-        if not (step := safe_name(row.get("transformname"))):
+        if not (step := cells.name(row.get("transformname"))):
             return
         copy = cells.count(row.get("transformcopynr"), "transformCopyNr") or 0
         alias = model.alias(text(row.get("transformlogchannelid")))
@@ -124,7 +124,7 @@ class HopSnapshots:
             )
 
     def _action(self, row: Row, snapshot: _Snapshot) -> Iterator[Event]:
-        if not (step := safe_name(row.get("actionname"))):
+        if not (step := cells.name(row.get("actionname"))):
             return
         channel = text(row.get("actionlogchannelid"))
         duration = cells.duration_us(

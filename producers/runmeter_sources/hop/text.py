@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from runmeter_schemas.events import Event
 from runmeter_schemas.identity import content_number
-from runmeter_sources.cells import BadRow, safe_name, safe_text
+from runmeter_sources.cells import BadRow, name, safe_text
 from runmeter_sources.clock import Clock
+from runmeter_sources.hashed_text import hashed_text
 
 PREFIX = re.compile(r"(\d{4}/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d{3})?) (?:- |\[\w+\] +)")
 _RETYPED_PREFIX = re.compile(r"\d{4}/\d\d/\d\d\s[\d:.]{8,12}(?! - )\s[-\u2010-\u2015\u2212]\s")
@@ -46,6 +47,16 @@ class Line(NamedTuple):
         """What a "Pipeline duration" or "Workflow duration" line says."""
         found = _DURATION.match(self.message)
         return round(float(found[1].replace(",", ".")) * 1e6) if found else None
+
+
+class FirstError(NamedTuple):
+    """Without its stack frames."""
+
+    message: str | None
+    hashed: str
+
+
+NO_ERROR = FirstError(None, "")
 
 
 def as_printed(line: str) -> str:
@@ -106,7 +117,7 @@ class RunLog:
         """In a text that only grows, a line is known by its place, which holds even if it is half-written."""
         self.run_name = run_name
         self._only_grows = only_grows
-        self.error: str | None = None  # the first one, without its stack frames
+        self.error = NO_ERROR
         self._first: Line | None = None
         self._previous: Line | None = None
         self._error_start: Line | None = None
@@ -126,7 +137,7 @@ class RunLog:
             content_number("log", known_by, str(self._seen[known_by])),
             line.ts,
             "log",
-            "" if is_own else safe_name(line.subject),
+            "" if is_own else name(line.subject),
             "error" if line.is_error else "info",
             safe_text(line.message),
             order=line.ts + self._seen[line.time],
@@ -139,17 +150,20 @@ class RunLog:
         return line.ts < self._previous.ts or (line == self._first and line.opens_run)
 
     def _note_error(self, line: Line) -> None:
-        start = self._error_start
-        if self.error is None and line.is_error:
-            self._error_start, self.error = line, safe_text(line.message.strip(), 2000)
+        start, said = self._error_start, line.message.strip()
+        if self.error is NO_ERROR and line.is_error:
+            self._error_start, self.error = line, FirstError(safe_text(said, 2000), hashed_text(said, 2000))
         elif start and (line.time, line.subject) == (start.time, start.subject):
-            if _PAST_THE_CAUSE.match(line.message) or len(self.error or "") > 1000:
+            if _PAST_THE_CAUSE.match(line.message) or len(self.error.hashed) > 1000:
                 self._error_start = None
             else:
-                self.error = f"{self.error}\n{safe_text(line.message.strip(), 1000)}".strip()
+                self.error = FirstError(
+                    f"{self.error.message}\n{safe_text(said, 1000)}".strip(),
+                    f"{self.error.hashed}\n{hashed_text(said, 1000)}".strip(),
+                )
 
 
-def log_events(lines: Iterable[Line], run_name: str) -> tuple[list[tuple[Line, Event]], str | None]:
+def log_events(lines: Iterable[Line], run_name: str) -> tuple[list[tuple[Line, Event]], FirstError]:
     """Each line once, and the first error."""
     log = RunLog(run_name)
     logged = ((line, log.event(line)) for line in lines)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id, content_number
 from runmeter_schemas.limits import MAX_TEXT_BYTES
+from runmeter_sources import cells
 from runmeter_sources.cells import BadRow, safe_json, safe_name, safe_text, text, to_json
 from runmeter_sources.layouts.reader import LineReader, Stage
 from runmeter_sources.openwferu.ruby_yaml import CLASS, load
@@ -81,7 +82,7 @@ class Journal(LineReader):
         if fei.wfid == _ENGINE_WFID:
             self._process = fei.wfid
             return
-        kind = safe_name(items[0][1:]) or "entry"
+        kind = cells.name(items[0][1:]) or "entry"
         if kind in _WITH_WORKITEM and "fei" in expression and len(items) == 3:
             raise BadRow("the entry breaks off before its workitem")
         root = self._process = fei.wfid.partition(".")[0]
@@ -114,7 +115,7 @@ class Journal(LineReader):
             None,
             error,
             number,
-            label=kind,
+            label=safe_name(kind),
             data=data,
             order=len(data),
         )
