@@ -7,9 +7,11 @@ import signal
 import socket
 import ssl
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,6 +20,7 @@ import pyarrow as pa
 import uvicorn
 from confluent_kafka import KafkaException
 from starlette.applications import Starlette
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp
 
 from runmeter.settings import SettingError, Settings
@@ -42,14 +45,32 @@ from runmeter_web.sessions import sign_in_path
 
 log = logging.getLogger("runmeter")
 
+USUAL_START_S = 1.5
 
-def prepare(warehouse: Warehouse) -> None:
+
+def prepare(warehouse: Warehouse, listener: socket.socket | None = None) -> None:
     """Make the tables and topics, waiting for ClickHouse and Kafka for as long as they are away."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     load_config(warehouse.settings)  # a mistake in it should not wait for an outage to end
-    _until_it_works("ClickHouse", warehouse, lambda: migrate(warehouse))
-    if warehouse.settings.kafka:
-        _until_it_works("Kafka", warehouse, KafkaAdmin(warehouse.settings).create_missing_topics)
+    with _turning_away(listener, warehouse.settings) if listener else nullcontext():
+        _until_it_works("ClickHouse", warehouse, lambda: migrate(warehouse))
+        if warehouse.settings.kafka:
+            _until_it_works("Kafka", warehouse, KafkaAdmin(warehouse.settings).create_missing_topics)
+
+
+@contextmanager
+def _turning_away(listener: socket.socket, settings: Settings) -> Iterator[None]:
+    """Answer 503 while a start is slow. A job that posts would otherwise hang until it was over."""
+    answer = JSONResponse({"error": "runmeter is still starting"}, 503, {"Retry-After": "2"})
+    server = _http_server(answer, settings, lifespan="off")
+    serving = threading.Timer(USUAL_START_S, lambda: server.run([listener.dup()]))
+    serving.start()
+    try:
+        yield
+    finally:
+        serving.cancel()
+        server.should_exit = True
+        serving.join()
 
 
 def web_app(warehouse: Warehouse, tokens: Tokens) -> ASGIApp:
@@ -140,16 +161,7 @@ async def _run(
     await worker.start()
     ends.append(asyncio.ensure_future(worker.wait_for_stopped()))
     if web:
-        quiet: dict[str, Any] = {"log_config": None, "access_log": False}  # a URL may hold a sign-in code
-        server = uvicorn.Server(
-            uvicorn.Config(
-                web[0],
-                http=BoundedHeaders,
-                timeout_graceful_shutdown=10,
-                **quiet,
-                **_tls_files(warehouse.settings),
-            )
-        )
+        server = _http_server(web[0], warehouse.settings)
         ends.append(serving := asyncio.ensure_future(server.serve([web[1]])))
     ready = asyncio.ensure_future(asyncio.to_thread(on_ready))
     ready.add_done_callback(lambda done: stop.set() if done.exception() else None)
@@ -163,6 +175,12 @@ async def _run(
     if crash:
         raise click.ClickException(f"the worker stopped: {crash!r}")
     await ready
+
+
+def _http_server(app: ASGIApp, settings: Settings, **options: Any) -> uvicorn.Server:
+    options |= {"log_config": None, "access_log": False}  # a URL may hold a sign-in code
+    options |= _tls_files(settings)
+    return uvicorn.Server(uvicorn.Config(app, http=BoundedHeaders, timeout_graceful_shutdown=10, **options))
 
 
 def _tls_files(settings: Settings) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def command(port: int, host: str, kafka: str | None, clickhouse: str | None) -> 
         tokens = Tokens(settings)
         app = process.web_app(warehouse, tokens)
         url = process.claim_url(settings, listener)
-        process.prepare(warehouse)
+        process.prepare(warehouse, listener)
         # With no Kafka there are no workers, so their timers run here.
         process.run(
             warehouse,
