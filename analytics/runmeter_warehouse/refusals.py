@@ -34,7 +34,8 @@ def read_refusals(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterator[l
     for some in (some for share in shares for some in literal_lists(share)):
         with warehouse.client() as client:
             answer = client.query(
-                "SELECT id, origin, payload, source, toUnixTimestamp64Micro(r.received_at) AS received_at "
+                "SELECT id, origin, reason, payload, source, "
+                "toUnixTimestamp64Micro(r.received_at) AS received_at "
                 f"FROM refusals AS r FINAL WHERE id IN {some}",
                 column_formats={"payload": "bytes"},
             )

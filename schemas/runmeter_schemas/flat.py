@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct, ValidationError
 
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_schemas.identity import content_number
+from runmeter_schemas.identity import content_id, content_number
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _POSITION_BITS = 20
@@ -33,7 +33,10 @@ def read_flat(fields: dict[str, Raw], arrival: Arrival) -> Message:
     if "seq" in values or "id" in values:
         raise ValidationError("a flat event has no `seq` or `id`: use `event_id` and `run_id`")
     flat = _convert(_take(values, _FlatOnly), _FlatOnly)
-    header = _convert({**_take(values, RunHeader), "id": flat.run_id}, RunHeader)
+    of_run = _take(values, RunHeader)
+    if "alias" in of_run and values.get("kind") in ("step_start", "step_end"):
+        values["alias"] = of_run.pop("alias")
+    header = _convert({**of_run, "id": flat.run_id}, RunHeader)
 
     ts = arrival.at if flat.ts is None else (flat.ts - _EPOCH) // timedelta(microseconds=1)
     defaults: dict[str, Any] = {"seq": 0, "ts": ts, "order": _order(ts, arrival.position)}
@@ -47,6 +50,9 @@ def read_flat(fields: dict[str, Raw], arrival: Arrival) -> Message:
         _records(event.data) if event.kind == "summary" and event.data else [event.data]
     )
     key = flat.event_id or arrival.key
+    if flat.ts and not flat.event_id and arrival.occurrence is not None:
+        content = (f"{name}:{bytes(value).decode()}" for name, value in sorted(given.items()))
+        key = content_id(*content, str(arrival.occurrence))
     return Message(
         header,
         [

@@ -1,8 +1,9 @@
-"""The check that depends on what is already stored."""
+"""Refuse the rows of a run that is stored in another time zone."""
 
 import polars as pl
 from polars import col
 
+from runmeter_sources.zones import CLASH
 from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Warehouse
 
@@ -23,10 +24,5 @@ def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
     }
     first = dict(zoned.unique("run_id", keep="first").select("run_id", "timezone").iter_rows())
     kept = col("run_id").replace_strict(first | stored, default=None, return_dtype=pl.String)
-    reason = pl.format(
-        "run {} is stored with its times read as {}, not {}. To correct it, use `runmeter import --replace`",
-        "run_id",
-        kept,
-        "timezone",
-    )
+    reason = pl.format(CLASH, "run_id", kept, "timezone")
     batch.refuse_messages(pl.when(col("timezone") != kept).then(reason))

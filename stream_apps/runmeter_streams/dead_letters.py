@@ -1,15 +1,21 @@
 """Give dead letters another try, or let them go. Either way a replayed topic does not bring them back."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from runmeter_schemas.arrival import Arrival
+from runmeter_schemas.codec import encode
+from runmeter_schemas.events import Message
 from runmeter_schemas.masking import mask
-from runmeter_sources.zones import configured_timezone
-from runmeter_streams.admit import refuse_other_timezones
-from runmeter_streams.decode import decode
+from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.zones import configured_timezone, in_zone, is_clash
+from runmeter_streams.batch_builder import decode_apart
 from runmeter_streams.erasure import sweep
 from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import Inputs
@@ -25,11 +31,10 @@ def retry(warehouse: Warehouse, ids: Sequence[int] | None, timezone: str | None)
     stored = 0
     reasons: Counter[str] = Counter()
     for letters in read_refusals(warehouse, ids):
-        batch = decode(unframer.unframe(_inputs(warehouse, letters, timezone)))
-        refuse_other_timezones(batch, warehouse)
-        failed = {index: refusal.reason for index, refusal in batch.refusals}
-        batch.refusals = []
-        store(batch, warehouse)
+        failed = {}
+        for batch in decode_apart(unframer.unframe(_inputs(warehouse, letters, timezone))):
+            store(batch, warehouse, keep_refusals=False)
+            failed |= {index: refusal.reason for index, refusal in batch.refusals}
         done = [{"number": letter["id"]} for index, letter in enumerate(letters) if index not in failed]
         bury(warehouse, "refusal", done)
         stored += len(done)
@@ -47,18 +52,25 @@ def discard(warehouse: Warehouse, ids: Sequence[int] | None) -> int:
 
 def _inputs(warehouse: Warehouse, letters: list[Row], timezone: str | None) -> Inputs:
     def arrival(index: int) -> Arrival:
-        """As a worker would see it, so that a retry and a replay give the same events."""
+        """As it first came, so that a retry gives the same events as a replay or a later import."""
         letter = letters[index]
-        place = re.search(r", (?:offset|item) (\d+)", letter["origin"])
+        place = re.search(r", (offset|item) (\d+)", letter["origin"])
+        by_content = letter["source"] in TRANSLATORS and not (place and place[1] == "offset")
         return Arrival(
             letter["origin"],
-            f"{letter['origin']}, {letter['received_at']}",
+            "" if by_content else f"{letter['origin']}, {letter['received_at']}",
             letter["received_at"],
             timezone or configured_timezone(warehouse.settings, letter["source"]),
-            int(place[1]) if place else 0,
+            int(place[2]) if place else 0,
         )
 
-    payloads, sources, times = (
-        [one[name] for one in letters] for name in ("payload", "source", "received_at")
-    )
-    return Inputs(payloads, sources, times, arrival)
+    def payload(letter: Row) -> bytes:
+        """One that was refused for its time zone is a message, whose times have already been read."""
+        if timezone and is_clash(letter["reason"]):
+            with suppress(msgspec.DecodeError):
+                return encode(in_zone(msgspec.json.decode(letter["payload"], type=Message), timezone))
+        return bytes(letter["payload"])
+
+    # Received now, so that an earlier `import --replace` of its run does not count against it.
+    times = [time.time_ns() // 1000] * len(letters)
+    return Inputs(list(map(payload, letters)), [letter["source"] for letter in letters], times, arrival)

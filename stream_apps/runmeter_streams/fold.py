@@ -24,6 +24,9 @@ _COUNTER = ["sender", "step", "label", "part"]
 _GOLDEN_RATIO = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 _IDENTITY = col("emitter").reinterpret(signed=False) * _GOLDEN_RATIO + col("seq").reinterpret(signed=False)
 _ORDER = pl.coalesce("order", "seq").alias("order")
+# Greatest for the first arrival of an emitter's latest event. Where seq is a hash, arrival stands in for it.
+_LATENESS = pl.when(col("emitter") == 0).then("received_at").otherwise("seq")
+_HEARD = _LATENESS.cast(pl.Int128) * 10**18 - col("received_at")
 # The fields of each tuple, with what stands in where there is no value.
 _ENDING = {"order": -(2**63), "ts": 0, "status": "", "duration_us": -1, "message": ""}
 _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
@@ -87,6 +90,7 @@ def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
             last_seen_at=col("ts").max().cast(_TIME),
             first_received_at=col("received_at").min().cast(_TIME),
             last_received_at=col("received_at").max().cast(_TIME),
+            heard=_HEARD.max().cast(pl.Decimal(38, 0)),
             event_ids=col("identity").filter(col("emitter") != 0),
             hashed_events=col("seq").filter(col("emitter") == 0),
             error_ids=col("identity").filter(is_error),

@@ -4,8 +4,11 @@ import asyncio
 import logging
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from itertools import count
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -28,7 +31,7 @@ from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import NATIVE, REFUSED, Inputs
 from runmeter_streams.intake import Intake, Receipt
 from runmeter_streams.tokens import Tokens
-from runmeter_warehouse.connection import WarehouseError
+from runmeter_warehouse.errors import WarehouseError
 
 log = logging.getLogger(__name__)
 
@@ -114,9 +117,12 @@ class Gateway:
         timezone = request.query_params.get("timezone") or configured_timezone(self.settings, source)
         now = time.time_ns() // 1000
 
+        occurrences = cache(lambda: _occurrences(payloads))
+
         def arrival(index: int) -> Arrival:
             origin = f"HTTP request {request_id[:12]}" + (f", item {index + 1}" if len(payloads) > 1 else "")
-            return Arrival(origin, f"{request_id}/{index}", now, timezone, index)
+            key = f"{request_id}/{index}" if retry_key or source not in TRANSLATORS else ""
+            return Arrival(origin, key, now, timezone, index, None if retry_key else occurrences()[index])
 
         return Inputs(payloads, [source] * len(payloads), [now] * len(payloads), arrival)
 
@@ -139,6 +145,11 @@ class Gateway:
         finally:
             self.held_requests -= 1
             self.held_bytes -= share
+
+
+def _occurrences(payloads: list[bytes]) -> list[int]:
+    counters: dict[bytes, Iterator[int]] = defaultdict(count)
+    return [next(counters[payload]) for payload in payloads]
 
 
 def _split_refusals(body: bytes) -> list[bytes]:

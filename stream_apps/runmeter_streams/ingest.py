@@ -59,6 +59,7 @@ class Ingest:
         self.settings = settings
         self.warehouse = warehouse
         self.unframer = Unframer(settings)
+        self.by_offset_through = warehouse.query("offset_identities")[0]["through"]
         self.stopping = threading.Event()
         self.owns_first_partition = False  # true of one worker in a group
         self.on_revoke: Callable[[], None] = lambda: None
@@ -126,7 +127,8 @@ class Ingest:
             # With the time, offsets that restart in a topic made anew are not taken for repeats.
             key = f"{origin}, {received_at[index]}"
             timezone = configured_timezone(self.settings, _source(names[index]))
-            return Arrival(origin, key, received_at[index], timezone, offsets[index])
+            occurrence = None if received_at[index] <= self.by_offset_through else 0
+            return Arrival(origin, key, received_at[index], timezone, offsets[index], occurrence)
 
         payloads = [message.value() or b"" for message in messages]
         return Inputs(payloads, list(map(_source, names)), received_at, arrival)

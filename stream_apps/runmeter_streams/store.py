@@ -2,10 +2,12 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
+import pyarrow as pa
 
 from runmeter.transport import fit_to_keep
 from runmeter_schemas.events import Refusal
@@ -16,33 +18,51 @@ from runmeter_streams.bursts import BURST
 from runmeter_streams.containment import blames_an_item, cause_of, isolate
 from runmeter_streams.erasure import without_erased
 from runmeter_streams.fold import TABLES, fold
+from runmeter_streams.huge_counts import huge_count_warnings
 from runmeter_streams.metrics import measured_write
+from runmeter_streams.repeats import settle_repeats
+from runmeter_streams.shared_ids import separate_jobs
 from runmeter_warehouse.connection import Warehouse
 
 log = logging.getLogger(__name__)
 
 
-def store(batch: Batch, warehouse: Warehouse) -> None:
+def store(batch: Batch, warehouse: Warehouse, *, keep_refusals: bool = True) -> None:
     """Raises only in an outage. An event that cannot be written moves to `batch.refusals`."""
     BURST.note(batch.events.height, time.monotonic())
     with measured_write(batch):
         try:
-            _write(batch, warehouse)
+            _write(batch, warehouse, keep_refusals)
         except BaseException as error:
             if not blames_an_item(error):
                 raise
             log.warning("a batch could not be written, so it is written in parts", exc_info=True)
             _write_events_apart(batch, warehouse)
-            _write_refusals_apart(batch, warehouse)
+            if keep_refusals:
+                _write_refusals_apart(batch, warehouse)
 
 
-def _write(batch: Batch, warehouse: Warehouse) -> None:
+def _write(batch: Batch, warehouse: Warehouse, keep_refusals: bool = True) -> None:
+    separate_jobs(batch, warehouse)
     with without_erased(batch, warehouse) as tombstones:
         refuse_other_timezones(batch, warehouse)
-        if batch.refusals:
+        if batch.refusals and keep_refusals:
             warehouse.insert("refusals", tombstones.spare_refusals(_refusal_rows(batch)).to_arrow())
-        for table, rows in fold(batch).items():
+        for table, rows in _rows(batch, warehouse):
             warehouse.insert(table, rows)
+
+
+def _rows(batch: Batch, warehouse: Warehouse) -> Iterator[tuple[str, pa.Table]]:
+    """With their tables, in the order of writing. The batch keeps its events, which are what was accepted."""
+
+    def fold_of(events: pl.DataFrame) -> dict[str, pa.Table]:
+        return fold(batch if events is batch.events else replace(batch, events=events, folded=None))
+
+    events, lesser_versions = settle_repeats(batch, warehouse)
+    yield from fold_of(huge_count_warnings(events)).items()
+    yield from fold_of(events).items()
+    # They would have been folded had they come first, and the folds must not depend on that.
+    yield from ((table, rows) for table, rows in fold_of(lesser_versions).items() if table != "events")
 
 
 def _write_events_apart(batch: Batch, warehouse: Warehouse) -> None:
@@ -50,7 +70,7 @@ def _write_events_apart(batch: Batch, warehouse: Warehouse) -> None:
 
     def attempt(some: slice) -> None:
         piece = replace(batch, events=events[some], refusals=[], folded=None)
-        _write(piece, warehouse)
+        _write(piece, warehouse, keep_refusals=False)
         stored.append(piece.events)
         refusals.extend(piece.refusals)
 

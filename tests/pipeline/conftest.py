@@ -1,6 +1,11 @@
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+
+from runmeter.settings import Settings
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.migrate import migrate
 
 
 @pytest.fixture(params=["no broker", "HTTP to Kafka", "straight to Kafka"])
@@ -11,3 +16,11 @@ def route(request):
     return SimpleNamespace(
         server=server, settings={"KAFKA": request.getfixturevalue("kafka")} if direct else {}
     )
+
+
+@pytest.fixture
+def remote_store(clickhouse):
+    """A new store that this process and a server can both open."""
+    with closing(Warehouse(Settings({"CLICKHOUSE": clickhouse}))) as warehouse:
+        migrate(warehouse)
+        yield warehouse

@@ -10,12 +10,14 @@ from runmeter_streams.store import store
 
 
 def inputs(items, at=None, source=NATIVE):
-    """Messages or payloads, as if they arrived at `at` (microseconds; now by default)."""
+    """Messages or payloads, which arrived now or `at`: a time in microseconds, or one for each."""
     payloads = [item if isinstance(item, bytes) else encode(item) for item in items]
-    at = at or time.time_ns() // 1000
-    count = len(payloads)
+    times = at if isinstance(at, list) else [at or time.time_ns() // 1000] * len(payloads)
     return Inputs(
-        payloads, [source] * count, [at] * count, lambda n: Arrival(f"item {n}", f"{at}/{n}", at, None, n)
+        payloads,
+        [source] * len(times),
+        times,
+        lambda n: Arrival(f"item {n}", f"{times[n]}/{n}", times[n], None, n),
     )
 
 

@@ -22,7 +22,7 @@ WITH
     )
 SELECT
     s.run_id AS run_id,
-    argMinIf(toNullable(d.run_id), (abs(coalesce(age('second', d.seen_at, s.seen_at), 0)), d.run_id, d.step) AS nearness, is_parent) AS parent_id,
+    argMinIf(toNullable(d.run_id), (abs(coalesce(toUnixTimestamp64Micro(d.seen_at) - toUnixTimestamp64Micro(s.seen_at), 0)), d.run_id, d.step) AS nearness, is_parent) AS parent_id,
     nullIf(argMinIf(d.step, nearness, is_parent), '') AS parent_step,
     argMinIf(toNullable(d.run_id), nearness, NOT is_parent) AS root_id
 FROM (SELECT run_id, seen_at, wanted, is_parent FROM seekers ARRAY JOIN [parent, root] AS wanted, [true, false] AS is_parent) AS s

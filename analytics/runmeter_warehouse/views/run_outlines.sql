@@ -18,6 +18,7 @@ FROM
         max(i.ending) AS ending,
         max(i.last_seen_at) AS last_seen_at,
         max(i.last_received_at) AS last_received_at,
+        maxMap(i.heard_by_emitter) AS heard_by_emitter,
         max(i.heartbeat_s) AS heartbeat_s,
         max(i.project) AS project,
         max(i.job) AS job,

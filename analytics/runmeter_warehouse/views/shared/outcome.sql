@@ -15,9 +15,14 @@
         NULL
     ), 1000) AS duration_ms,
     coalesce(nullIf(last_end.message, ''), if(status = 'failure', nullIf(materialize(first_error).message, ''), NULL)) AS message,
-    -- Heartbeats are timed on arrival, so a job host's clock cannot make a run lost.
+    -- Heartbeats are timed on their first arrival, so neither a job host's clock nor a repeat changes what is lost.
     if(
         heartbeat_s IS NULL,
         last_seen_at + INTERVAL 24 HOUR,
-        last_received_at + toIntervalSecond(3 * assumeNotNull(heartbeat_s) + 30)
+        coalesce(
+            fromUnixTimestamp64Micro(nullIf(arrayMax(
+                heard -> toInt64(positiveModulo(-heard, 1000000000000000000)), mapValues(materialize(heard_by_emitter))
+            ), 0), 'UTC'),
+            last_received_at
+        ) + toIntervalSecond(3 * assumeNotNull(heartbeat_s) + 30)
     ) AS silent_after
