@@ -4,13 +4,17 @@ UV := $(shell command -v uv)
 VENV := $(if $(UV),$(UV) venv --quiet --python $(PYTHON),$(PYTHON) -m venv)
 install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/python -m pip install) --quiet
 
-.PHONY: demo test lint bench
+.PHONY: demo test soak lint bench
 
 demo: .venv/server
 	@$(BIN)/runmeter up --demo
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+CASES ?= 1000
+soak: .venv/dev
+	CASES=$(CASES) $(BIN)/pytest --timeout 0 tests/pipeline/test_views_depend_only_on_the_set.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .

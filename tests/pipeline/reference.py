@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from datetime import UTC, datetime, timedelta
 
 COLUMNS = {
@@ -15,62 +15,89 @@ COLUMNS = {
 }
 
 
-def expected_views(facts):
-    """`facts` are distinct (header, emitter, event) triples."""
-    by_run = grouped(facts, lambda header, emitter, event: header.id)
+Fact = namedtuple("Fact", "header emitter event arrival")  # with the time of its first arrival
+TOOLS = ("talend", "hop", "redcap", "openwferu", "openlineage")
+
+
+def expected_views(facts, watermark):
+    """Some `facts` may be versions of one event. All that arrived before `watermark` is among them."""
+    by_run = grouped(facts, lambda fact: fact.header.id)
     views = defaultdict(list)
-    parents = {run_id: parent_of(run_id, by_run) for run_id in by_run}
+    parents = {run_id: above(run_id, by_run, "parent") for run_id in by_run}
+    roots = {run_id: above(run_id, by_run, "root") for run_id in by_run}
     for run_id, own in by_run.items():
-        run = run_row(own)
-        views["runs"].append((run_id, parents[run_id], root_of(run_id, parents), *run))
-        views["steps"] += [(run_id, *row) for row in step_rows(own, run_ended=run[2] != "running")]
+        run = run_row(own, watermark)
+        views["runs"].append((run_id, parents[run_id], root_of(run_id, parents, roots), *run))
+        views["steps"] += [(run_id, *row) for row in step_rows(own, run_status=run[2])]
         views["meters"] += [(run_id, *row) for row in meter_rows(own)]
-        for event in of_kind(own, "log"):
+        shown = [max(versions, key=precedence) for versions in identities(own).values()]
+        for event in of_kind(shown, "log"):
             views["logs"].append(
                 (run_id, event.step or None, moment(event.ts), event.level, event.message, event.code)
             )
-        views["changes"] += [(run_id, event.label, event.data) for event in of_kind(own, "summary")]
+        views["changes"] += [(run_id, *row) for row in change_rows(shown)]
     return views
 
 
-def run_row(facts):
+def precedence(fact):
+    return fact.arrival if fact.header.source in TOOLS else (fact.event.message or "", fact.event.data or "")
+
+
+def run_row(facts, watermark):
     start, end, duration = span(facts, "run_start", "run_end")
     if start is None and duration is not None:
         start = end.ts - duration
-    errors = [(e.ts, order(e), e.message) for e in of_kind(facts, "log") if e.level in ("error", "critical")]
-    first_error = min(errors)[2] if errors else None
-    levels = [event.level for event in of_kind(facts, "log")]
-    sent = [
-        greatest(event.sent for _, _, event in own)
-        for own in grouped(facts, lambda _, emitter, __: emitter).values()
-    ]
+    errors = at_level(facts, "error", "critical")
+    first_error = min([(e.ts, order(e), e.message) for e in of_kind(errors, "log")], default=[None])[-1]
+    sent = [greatest(fact.event.sent for fact in own) for own in emitters(facts).values()]
     return (
-        greatest(header.job for header, _, _ in facts),
-        greatest(header.host for header, _, _ in facts),
-        end.status if end else "running",
+        greatest(fact.header.job for fact in facts),
+        greatest(fact.header.host for fact in facts),
+        end.status if end else "lost" if silent_after(facts) < watermark else "running",
         moment(start),
         moment(end and end.ts),
         milliseconds(duration),
         end and (end.message or (end.status == "failure" and first_error) or None),
-        len(errors),
-        levels.count("warning"),
-        len(facts),
+        len(identities(errors)),
+        len(identities(at_level(facts, "warning"))),
+        len(identities(facts)),
         None if None in sent else sum(sent),
     )
 
 
-def step_rows(facts, run_ended):
-    steps = [fact for fact in facts if fact[2].kind.startswith("step_")]
-    for step, own in grouped(steps, lambda _, __, event: event.step).items():
+def silent_after(facts):
+    if not (heartbeat_s := greatest(fact.header.heartbeat_s for fact in facts)):
+        return max(fact.event.ts for fact in facts) + 24 * 3600 * 10**6
+    latest = [
+        max(own, key=lambda fact: fact.event.seq if fact.emitter else fact.arrival)
+        for own in emitters(facts).values()
+    ]
+    return max(fact.arrival for fact in latest) + (3 * heartbeat_s + 30) * 10**6
+
+
+def change_rows(facts):
+    summaries = [fact for fact in facts if fact.event.kind == "summary"]
+    yield from ((event.label, event.data) for event in of_kind(summaries, "summary") if event.count is None)
+    for own in parts(fact for fact in summaries if fact.event.count):
+        pieces = sorted(of_kind(own, "summary"), key=order)
+        if len(pieces) == pieces[0].count:
+            yield pieces[0].label, "".join(piece.data for piece in pieces)
+
+
+def step_rows(facts, run_status):
+    steps = [fact for fact in facts if fact.event.kind.startswith("step_")]
+    for step, own in grouped(steps, lambda fact: fact.event.step).items():
         spans = [span(part, "step_start", "step_end") for part in parts(own)]
         starts = [start for start, _, _ in spans if start is not None]
         outcomes = [end.status for _, end, _ in spans if end]
         durations = [duration for _, _, duration in spans if duration is not None]
         is_open = len(starts) > len(outcomes)
-        if is_open and not run_ended:
+        if is_open and run_status == "running":
             status = "running"
         elif "failure" in outcomes:
             status = "failure"
+        elif is_open and run_status == "lost":
+            status = "lost"
         else:
             status = "stopped" if is_open or "stopped" in outcomes else "success"
         implied = [end.ts - duration for _, end, duration in spans if duration is not None]
@@ -85,7 +112,8 @@ def step_rows(facts, run_ended):
 
 
 def meter_rows(facts):
-    meters = grouped([fact for fact in facts if fact[2].kind == "meter"], lambda _, __, e: (e.step, e.label))
+    counted = [fact for fact in facts if fact.event.kind == "meter"]
+    meters = grouped(counted, lambda fact: (fact.event.step, fact.event.label))
     totals = {
         key: sum(
             max(of_kind(part, "meter"), key=lambda e: (order(e), e.ts, e.count)).count for part in parts(own)
@@ -95,7 +123,8 @@ def meter_rows(facts):
     for (step, label), own in meters.items():
         events, count = of_kind(own, "meter"), totals[step, label]
         named = greatest(event.reference for event in events)
-        reference = greatest(event.reference_count for event in events)
+        passes = grouped([e for e in events if e.reference_count is not None], lambda e: e.part).values()
+        reference = sum(max(e.reference_count for e in one) for one in passes) if passes else None
         if reference is None and (
             anywhere := [total for (_, other), total in totals.items() if other == named]
         ):
@@ -129,23 +158,30 @@ def band(value, bands):
     return holding[-1] if holding else None
 
 
-def parent_of(run_id, by_run):
-    headers = [header for header, _, _ in by_run[run_id]]
-    if (stated := greatest(header.parent_id for header in headers)) not in (None, run_id):
+def above(run_id, by_run, which):
+    """The run's `parent` or `root`, as it states it or finds it by an alias."""
+    headers = [fact.header for fact in by_run[run_id]]
+    stated = greatest(getattr(header, f"{which}_id") for header in headers)
+    if stated and (stated != run_id or which == "root"):
         return stated
-    wanted = greatest(header.parent_alias for header in headers)
-    for other, facts in by_run.items():
-        aliases = [header.alias for header, _, _ in facts] + [event.alias for _, _, event in facts]
-        if wanted and other != run_id and wanted in aliases:
-            return other
-    return None
+    wanted = greatest(getattr(header, f"{which}_alias") for header in headers)
+    first_seen = {other: min(fact.event.ts for fact in facts) for other, facts in by_run.items()}
+    nearest = [
+        (0 if wanted == fact.event.alias else abs(first_seen[other] - first_seen[run_id]), other)
+        for other, facts in by_run.items()
+        for fact in facts
+        if wanted and other != run_id and wanted in (fact.header.alias, fact.event.alias)
+    ]
+    return min(nearest, default=[None])[-1]
 
 
-def root_of(run_id, parents):
+def root_of(run_id, parents, roots):
     path = [run_id]
-    while (parent := parents.get(path[-1])) and parent not in path:
+    while not roots.get(path[-1]) and (parent := parents.get(path[-1])):
+        if parent in path:
+            return min(path[path.index(parent) :])
         path.append(parent)
-    return min(path[path.index(parent) :]) if parent else path[-1]
+    return roots.get(path[-1]) or path[-1]
 
 
 def span(facts, start_kind, end_kind):
@@ -170,16 +206,28 @@ def span(facts, start_kind, end_kind):
 def grouped(facts, key):
     groups = defaultdict(list)
     for fact in facts:
-        groups[key(*fact)].append(fact)
+        groups[key(fact)].append(fact)
     return groups
 
 
 def parts(facts):
-    return grouped(facts, lambda _, emitter, event: (emitter, event.part)).values()
+    return grouped(facts, lambda fact: (fact.emitter, fact.event.part)).values()
+
+
+def emitters(facts):
+    return grouped(facts, lambda fact: fact.emitter)
+
+
+def identities(facts):
+    return grouped(facts, lambda fact: (fact.emitter, fact.event.seq))
+
+
+def at_level(facts, *levels):
+    return [fact for fact in facts if fact.event.kind == "log" and fact.event.level in levels]
 
 
 def of_kind(facts, kind):
-    return [event for _, _, event in facts if event.kind == kind]
+    return [fact.event for fact in facts if fact.event.kind == kind]
 
 
 def order(event):
