@@ -31,7 +31,7 @@ def retry(warehouse: Warehouse, ids: Sequence[int] | None, timezone: str | None)
     stored = 0
     reasons: Counter[str] = Counter()
     for letters in read_refusals(warehouse, ids):
-        failed = {}
+        failed: dict[int, str] = {}
         for batch in decode_apart(unframer.unframe(_inputs(warehouse, letters, timezone))):
             store(batch, warehouse, keep_refusals=False)
             failed |= {index: refusal.reason for index, refusal in batch.refusals}

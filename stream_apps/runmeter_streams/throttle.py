@@ -19,7 +19,7 @@ class BoundedHeaders(HttpToolsProtocol):
 
     bytes_since_progress = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self.bytes_since_progress += len(data)
         super().data_received(data)
         if self.bytes_since_progress > MAX_HEADER_BYTES:
