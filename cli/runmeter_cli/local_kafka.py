@@ -20,7 +20,7 @@ import filelock
 import platformdirs
 
 from runmeter.descriptors import open_private
-from runmeter.settings import Settings
+from runmeter.settings import SCRAM, Settings
 from runmeter.transport import kafka_client
 
 VERSION = "4.4.0"
@@ -40,14 +40,19 @@ class KafkaUnavailable(click.ClickException):
 def private_kafka(settings: Settings) -> Iterator[str]:
     """This home's broker, which only those who can read its `client.properties` may use. Yields its address.
 
-    Clients log in with SCRAM, which tells nothing to whoever takes the port while the broker is away.
-    Kafka can be given such a login only once it runs, so it has a plain one too, which is new at each start.
+    The file asks for PLAIN, since Kafka refuses the SCRAM of librdkafka before 2.6.1, which many tools
+    have. runmeter itself uses SCRAM, with the same password.
     """
     password = settings.local_kafka.get("sasl.password") or secrets.token_hex(32)
-    own_password = secrets.token_hex(32)
-    with local_kafka(settings.local_kafka_file.parent, _login_properties(own_password)) as address:
-        login = _client_properties(address, "SCRAM-SHA-256", password)
-        _set_password(_client_properties(address, "PLAIN", own_password), login)
+    with local_kafka(settings.local_kafka_file.parent, _login_properties(password)) as address:
+        login = {
+            "bootstrap.servers": address,
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "PLAIN",
+            "sasl.username": USER,
+            "sasl.password": password,
+        }
+        _allow_scram(login)
         _write_properties(settings.local_kafka_file, login)
         yield address
 
@@ -147,27 +152,17 @@ def _login_properties(password: str) -> dict[str, str]:
     }
 
 
-def _client_properties(address: str, mechanism: str, password: str) -> dict[str, str]:
-    return {
-        "bootstrap.servers": address,
-        "security.protocol": "SASL_PLAINTEXT",
-        "sasl.mechanism": mechanism,
-        "sasl.username": USER,
-        "sasl.password": password,
-    }
-
-
-def _set_password(own_login: dict[str, str], login: dict[str, str]) -> None:
-    """Returns once the login works, which is a moment after the broker has agreed to it."""
+def _allow_scram(login: dict[str, str]) -> None:
+    """Returns once that login works, which is a moment after the broker has agreed to it."""
     from confluent_kafka import KafkaException, admin
 
     quiet: dict[str, Any] = {"log_level": 0, "reconnect.backoff.max.ms": 200}
     scram = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_256, _SCRAM_ITERATIONS)
     change = admin.UserScramCredentialUpsertion(USER, scram, login["sasl.password"].encode())
     try:
-        broker = kafka_client(admin.AdminClient, own_login | quiet)
+        broker = kafka_client(admin.AdminClient, login | quiet)
         broker.alter_user_scram_credentials([change], request_timeout=START_TIMEOUT_S)[USER].result()
-        kafka_client(admin.AdminClient, login | quiet).list_topics(timeout=START_TIMEOUT_S)
+        kafka_client(admin.AdminClient, login | SCRAM | quiet).list_topics(timeout=START_TIMEOUT_S)
     except KafkaException as error:
         raise click.ClickException(f"Kafka did not take its password ({error})") from error
 

@@ -13,12 +13,13 @@ Scope = Literal["send", "read", "admin"]
 
 PREFIX = "RUNMETER_"
 LOCAL_KAFKA = "local"
+SCRAM = {"sasl.mechanism": "SCRAM-SHA-256"}
 DEFAULT_PORT = 8470
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 # docs/settings.md describes each of these, and `runmeter doctor` points out any other.
 KNOWN = (
     "HOME", "URL", "TOKEN", "KAFKA", "FORMAT", "SCHEMA_REGISTRY", "SPOOL_MB", "EXIT_WAIT",
-    "PROJECT", "CONTEXT", "JOB_VERSION", "LEVEL", "DISABLED", "JOBS", "PARENT", "RUN_ID",
+    "PROJECT", "CONTEXT", "JOB_VERSION", "LEVEL", "DISABLED", "JOBS", "PARENT", "RUN_ID", "PROPAGATE",
     "JOURNALS", "KEEP_JOURNALS", "REPLAY",
     "CLICKHOUSE", "CLICKHOUSE_READER", "TIMEZONE", "RATE_LIMIT", "BANNER",
     "SEND_TOKEN", "READ_TOKEN", "ADMIN_TOKEN", "TLS_CERT", "TLS_KEY",
@@ -103,10 +104,13 @@ class Settings:
         config = {"bootstrap.servers": servers, **passed}
         named = {config["bootstrap.servers"], config.get("metadata.broker.list", servers)}
         named = {_one_loopback(name.strip().lower().split("://")[-1]) for name in named}
-        if named <= {LOCAL_KAFKA, (local := self.local_kafka).get("bootstrap.servers")}:
-            others = ("sasl.", "security.", "metadata.broker.list")
-            return {name: value for name, value in config.items() if not name.startswith(others)} | local
-        return config
+        if not (local := self.local_kafka) or not named <= {LOCAL_KAFKA, local.get("bootstrap.servers")}:
+            return config
+        replaced = ("sasl.", "security.", "metadata.broker.list")
+        kept = {name: value for name, value in config.items() if not name.startswith(replaced)}
+        return (
+            kept | local | SCRAM
+        )  # which reveals nothing to whoever takes the port while the broker is away
 
     @property
     def local_kafka_file(self) -> Path:
