@@ -171,23 +171,28 @@ def _excerpt(refusal: Refusal) -> Refusal:
     return Refusal(refusal.origin[:_EXCERPT_BYTES], reason, refusal.payload[:_EXCERPT_BYTES], refusal.source)
 
 
+def message_in(payload: bytes) -> Message | None:
+    """What this release encoded, in either format. None for anything else."""
+    try:
+        if not payload.startswith(AVRO_MARKER):
+            return msgspec.json.decode(payload, type=Message)
+        import fastavro
+
+        body = io.BytesIO(payload.removeprefix(avro_prefix()))
+        return msgspec.convert(fastavro.schemaless_reader(body, avro_schema()), Message)
+    except Exception:  # fastavro has no error type of its own
+        return None
+
+
 def _halves(parcel: Parcel) -> list[Parcel]:
     """Nothing, for a lone event or what is not a message."""
-    format: Format = "avro" if parcel.payload.startswith(AVRO_MARKER) else "json"
-    try:
-        if format == "avro":
-            import fastavro
-
-            body = io.BytesIO(parcel.payload.removeprefix(avro_prefix()))
-            message = msgspec.convert(fastavro.schemaless_reader(body, avro_schema()), Message)
-        else:
-            message = msgspec.json.decode(parcel.payload, type=Message)
-    except Exception:  # fastavro has no error type of its own
+    if not (message := message_in(parcel.payload)) or len(message.events) < 2:
         return []
+    format: Format = "avro" if parcel.payload.startswith(AVRO_MARKER) else "json"
     middle = len(message.events) // 2
-    halves = (message.events[:middle], message.events[middle:]) if middle else ()
     return [
-        Parcel(parcel.run_id, encode(Message(message.run, half, message.emitter), format)) for half in halves
+        Parcel(parcel.run_id, encode(Message(message.run, half, message.emitter), format))
+        for half in (message.events[:middle], message.events[middle:])
     ]
 
 
@@ -346,9 +351,10 @@ class KafkaSender(Sender):
                         raise
                     outcomes[position] = error.args[0]
             producer.flush(max(0.001, deadline - time.monotonic()))
-        except (KafkaException, BufferError) as error:
+        # SystemError wraps a fatal error that comes in the same poll as a delivery report.
+        except (KafkaException, BufferError, SystemError) as error:
             self.disconnect()  # after a fatal error, an idempotent producer refuses everything for good
-            raise self._outage(error) from error
+            raise self._outage(error.__cause__ or error) from error
         return outcomes
 
     def _outage(self, error: Any) -> DeliveryError:

@@ -10,8 +10,9 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from runmeter.settings import Settings
-from runmeter.transport import DeliveryError, KafkaSender
+from runmeter.transport import DeliveryError, KafkaSender, Parcel
 from runmeter_schemas import topics
+from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Message, RunHeader
 from runmeter_streams.decode import decode
 from runmeter_streams.forward import Forwarder
@@ -113,6 +114,26 @@ def test_a_sender_recovers_from_the_fatal_error_of_a_broker_that_lost_data(
         sender.publish(topics.EVENTS, one)
     sender.publish(topics.EVENTS, one)
     assert admin.end_offsets() == {(topics.EVENTS, 0): 2}
+
+
+def test_a_record_that_a_topic_refuses_costs_only_itself(admin, settings):
+    delete_topics(admin)
+    small = NewTopic(topics.EVENTS, 1, 1, config={"max.message.bytes": "5000"})
+    admin.client.create_topics([small])[topics.EVENTS].result()
+    admin.create_missing_topics()
+    sender = KafkaSender(settings, 90)
+
+    sizes = [2000] * 5 + [6000, 2000, 2_000_000, 2000]
+    refused = sender.publish(topics.EVENTS, [{"value": os.urandom(size)} for size in sizes])
+    assert {position: "too large" in cause for position, cause in refused.items()} == {5: True, 7: True}
+    assert admin.end_offsets() == {(topics.EVENTS, 0): 7}
+
+    message = a_run("refused")
+    message.events[0].message = os.urandom(9000).hex()
+    [reason] = sender.send([Parcel("refused", encode(message))])
+    assert reason.startswith("refused by Kafka")
+    assert admin.end_offsets()[topics.REFUSED, 0] == 1
+    assert admin.end_offsets()[topics.EVENTS, 0] > 7
 
 
 def test_a_worker_says_when_kafka_deleted_messages_before_they_were_read(
