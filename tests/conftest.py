@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from runmeter.settings import Settings
 from runmeter_cli.local_kafka import KafkaUnavailable, local_kafka
 from tests.support.clickhouse_front import ClickHouseFront
+from tests.support.proxy import Proxy
 from tests.support.server import Process, Server
 
 settings.register_profile(
@@ -60,6 +61,13 @@ def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("server")).start()
     yield server.wait_until_ready()
     server.kill()
+
+
+@pytest.fixture
+def proxy(server):
+    """Another address of that server, where a test can make requests fail."""
+    with Proxy(server) as proxy:
+        yield proxy
 
 
 @pytest.fixture(scope="session")

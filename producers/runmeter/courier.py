@@ -14,10 +14,12 @@ from runmeter.spool import Sealed
 from runmeter.transport import DeliveryError, Parcel
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Message, Refusal, RunHeader
+from runmeter_schemas.masking import mask_event
 
 REQUEST_BYTES = 1_000_000  # what a proxy with default settings lets through
 _FILES_AT_ONCE = 50
 _PROBE_TIMEOUT_S = 3
+_STARTS_AND_ENDINGS = ("run_start", "run_end", "step_start", "step_end")
 _NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EBADF)
 
 
@@ -118,10 +120,23 @@ class Courier:
             said, refused = self.sender.offer(request)
             reasons += said
             refusals += refused
+        for request in _requests(filter(None, map(self._outline, refusals))):
+            self.sender.offer(request)
         if refusals:
             self._set_aside(refusals)
         if reasons:
             say(f"some events went to dead_letters: {reasons[0]}")
+
+    def _outline(self, refusal: Refusal) -> Parcel | None:
+        """A refused start or ending without its text, so that its run or step still has a status."""
+        message = transport.message_in(refusal.payload)
+        if not message or len(message.events) != 1 or message.events[0].kind not in _STARTS_AND_ENDINGS:
+            return None
+        message.events[0].message = message.events[0].data = None
+        with suppress(Exception):  # what is left may be at fault too
+            message.events = [mask_event(message.events[0])]
+            return Parcel(message.run.id, encode(message, self.format))
+        return None
 
     def _set_aside(self, refusals: list[Refusal]) -> None:
         """Dead letters that the destination will not take must not hold up the events behind them."""

@@ -8,11 +8,10 @@ import msgspec
 
 from runmeter.halving import isolate
 from runmeter.segments import REFUSAL_TAG
-from runmeter.values import mask_json
 from runmeter_schemas.codec import Format, encode_within_limit
 from runmeter_schemas.events import Event, Message, Refusal
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_schemas.masking import mask, suspect_positions
+from runmeter_schemas.masking import mask_event, suspect_positions
 
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_message = msgspec.json.Decoder(Message).decode
@@ -126,16 +125,6 @@ def _masked(lines: bytes) -> bytes:
             start = lines.rfind(b"\n", 0, position) + 1
             end = lines.find(b"\n", position)
             end = len(lines) if end < 0 else end
-            pieces += [lines[done:start], msgspec.json.encode(_masked_event(_decode_event(lines[start:end])))]
+            pieces += [lines[done:start], msgspec.json.encode(mask_event(_decode_event(lines[start:end])))]
             done = end
     return b"".join([*pieces, lines[done:]])
-
-
-def _masked_event(event: Event) -> Event:
-    event.step = event.step and mask(event.step)
-    event.message = event.message and mask(event.message)
-    event.label = event.label and mask(event.label)
-    event.reference = event.reference and mask(event.reference)
-    if event.data and event.count is None:  # a record in pieces was masked before it was split
-        event.data = mask_json(event.data)
-    return event

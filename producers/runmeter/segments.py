@@ -19,7 +19,6 @@ from pathlib import Path
 import msgspec
 
 from runmeter.descriptors import GuardedFile
-from runmeter.descriptors import open_private as open_private
 from runmeter.settings import Settings
 from runmeter_schemas.events import Refusal
 
