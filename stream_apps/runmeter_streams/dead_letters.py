@@ -20,6 +20,7 @@ from runmeter_streams.erasure import sweep
 from runmeter_streams.framing import Unframer
 from runmeter_streams.inputs import Inputs
 from runmeter_streams.store import store
+from runmeter_streams.watch import set_aside
 from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.erase import bury
 from runmeter_warehouse.refusals import read_refusals
@@ -30,11 +31,16 @@ def retry(warehouse: Warehouse, ids: Sequence[int] | None, timezone: str | None)
     unframer = Unframer(warehouse.settings)
     stored = 0
     reasons: Counter[str] = Counter()
-    for letters in read_refusals(warehouse, ids):
-        failed: dict[int, str] = {}
+    for share in read_refusals(warehouse, ids):
+        of_the_watch = [letter for letter in share if letter["source"] in set_aside.SOURCES]
+        letters = [letter for letter in share if letter["source"] not in set_aside.SOURCES]
+        failed = {
+            len(letters) + index: why for index, why in set_aside.retry(warehouse, of_the_watch).items()
+        }
         for batch in decode_apart(unframer.unframe(_inputs(warehouse, letters, timezone))):
             store(batch, warehouse, keep_refusals=False)
             failed |= {index: refusal.reason for index, refusal in batch.refusals}
+        letters += of_the_watch
         done = [{"number": letter["id"]} for index, letter in enumerate(letters) if index not in failed]
         bury(warehouse, "refusal", done)
         stored += len(done)

@@ -19,9 +19,11 @@ from runmeter_streams.containment import blames_an_item, cause_of, isolate
 from runmeter_streams.erasure import without_erased
 from runmeter_streams.fold import TABLES, fold
 from runmeter_streams.huge_counts import huge_count_warnings
+from runmeter_streams.inputs import NATIVE
 from runmeter_streams.metrics import measured_write
 from runmeter_streams.repeats import settle_repeats
 from runmeter_streams.shared_ids import separate_jobs
+from runmeter_streams.watch import set_aside
 from runmeter_warehouse.connection import Warehouse
 
 log = logging.getLogger(__name__)
@@ -101,7 +103,8 @@ def _refusal_rows(batch: Batch) -> pl.DataFrame:
             "origin": [one.origin for one in refusals],
             "reason": [one.reason for one in refusals],
             "payload": [one.payload for one in refusals],
-            "source": [one.source for one in refusals],
+            # A retry of the watch's own would send their payloads to a destination.
+            "source": [NATIVE if one.source in set_aside.SOURCES else one.source for one in refusals],
             "received_at": pl.Series(times, dtype=pl.Datetime("us", "UTC")),
         }
     )

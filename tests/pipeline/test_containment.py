@@ -212,3 +212,8 @@ def test_a_start_that_clickhouse_refuses_stops_with_the_cause(launch, clickhouse
         clickhouse_front.fault()
     assert "ClickHouse refused to be set up" in server.output
     assert "UNSUPPORTED_METHOD" in server.output
+
+
+def test_no_sender_can_pass_its_input_off_as_an_alert_that_was_set_aside(warehouse):
+    put(warehouse, b'{"destination": "notify.oncall"}', source="outbox")
+    assert rows(warehouse, "SELECT source FROM dead_letters") == [("events",)]
