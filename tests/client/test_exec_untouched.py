@@ -144,7 +144,8 @@ AT_TERMINAL = {
         b"q",
     ),
     "raw": (
-        "import termios, tty\nmodes = tty.setraw(0); os.write(1, b'a\\nb\\r\\nready'); key = os.read(0, 1)\n"
+        "import termios, tty\nmodes = termios.tcgetattr(0); tty.setraw(0)\n"
+        "os.write(1, b'a\\nb\\r\\nready'); key = os.read(0, 1)\n"
         "termios.tcsetattr(0, termios.TCSADRAIN, modes); os.write(1, key)",
         b"\x03",
     ),

@@ -180,8 +180,9 @@ def test_comments_unused_code_and_the_state_that_tasks_keep_are_no_change(host, 
 def test_a_function_that_is_edited_while_the_job_runs_counts_as_it_was_loaded(host, capfd):
     run = host.fail("""
         def rate(): return 1
-        price = runmeter.task(lambda: rate())
-        Path(__file__).write_text(Path(__file__).read_text().replace("return " + "1", "return 2"))
+        def same(): return 0
+        price = runmeter.task(lambda: rate() + same())
+        Path(__file__).write_text("\\n" + Path(__file__).read_text().replace("return " + "1", "return 2"))
         with runmeter.run("job"):
             price(), fail_until_fixed()
     """)

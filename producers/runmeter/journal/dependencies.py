@@ -239,9 +239,11 @@ def _size_of(value: Any) -> int:
     package = type(value).__module__.partition(".")[0]
     if package in ("numpy", "pandas", "polars", "pyarrow") and hasattr(value, "shape"):
         return 1 + math.prod(value.shape)
-    is_collection = issubclass(type(value), dict | list | tuple | set | frozenset | deque | array)
-    is_bytes = issubclass(type(value), bytes | bytearray | memoryview)
-    return 1 + (len(value) if is_collection else len(value) // 1000 if is_bytes else 0)
+    for kind in (dict, list, tuple, set, frozenset, deque, array, bytes, bytearray, memoryview):
+        if issubclass(type(value), kind):
+            size: int = kind.__len__(value)  # a subclass's own could do anything
+            return 1 + (size // 1000 if kind in (bytes, bytearray, memoryview) else size)
+    return 1
 
 
 def _qualified(prefix: object, name: str) -> str:

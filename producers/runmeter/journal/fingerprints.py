@@ -189,10 +189,26 @@ def of_code(function: Any) -> str:
 @lru_cache(maxsize=4096)
 def of_loaded(code: CodeType) -> str:
     """Of code that was loaded some time ago, whose file may have been edited since."""
-    with suppress(OSError):
-        if _STARTED < Path(code.co_filename).stat().st_mtime <= clock():
-            return digest(_instructions(code))
-    return _of_code(code)
+    try:
+        if (edited := Path(code.co_filename).stat().st_mtime) < _STARTED:
+            return _of_code(code)
+        namesakes = [
+            one for one in _compiled(code.co_filename, edited) if one.co_qualname == code.co_qualname
+        ]
+    except OSError:  # as in a notebook, which keeps the text of its cells
+        return _of_code(code)
+    loaded = _instructions(code)
+    return next((_of_code(one) for one in namesakes if _instructions(one) == loaded), digest(loaded))
+
+
+@lru_cache(maxsize=32)
+def _compiled(file: str, _edited: float) -> list[CodeType]:
+    found = []
+    with suppress(SyntaxError, ValueError):
+        found.append(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True))
+    for code in found:
+        found += [inner for inner in code.co_consts if type(inner) is CodeType]
+    return found
 
 
 @lru_cache(maxsize=1024)
