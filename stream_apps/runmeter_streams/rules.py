@@ -1,11 +1,15 @@
 """What an event must satisfy beyond its types, checked on whole columns for JSON and Avro alike."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import fields
 from polars import col
 
 from runmeter_schemas import limits
+from runmeter_schemas.events import Event, RunHeader
 
 REQUIRED = {
     "run_end": ("status",),
@@ -21,11 +25,34 @@ def _outside(name: str, low: int, high: int, meaning: str = "") -> dict[str, pl.
     return {f"`{name}` must be {meaning or f'from {low:,} to {high:,}'}": ~col(name).is_between(low, high)}
 
 
-def _too_long(*names: str) -> dict[str, pl.Expr]:
-    limit = limits.MAX_NAME_BYTES
+def _too_long(struct: type[Struct]) -> dict[str, pl.Expr]:
+    """For every text field, so that a new one has a limit from the start."""
+    names = [one.name for one in fields(struct) if one.type in (str, str | None) and one.name != "id"]
     return {
-        f"`{name}` is over the limit of {limit:,} bytes": col(name).str.len_bytes() > limit for name in names
+        f"`{name}` is over the limit of {limit:,} bytes": col(name).str.len_bytes() > limit
+        for name, limit in zip(names, map(limits.max_bytes, names), strict=True)
     }
+
+
+def _too_deep(name: str, is_whole: pl.Expr | bool = True) -> dict[str, pl.Expr]:
+    limit = limits.MAX_JSON_DEPTH
+    may_be = is_whole & col(name).str.len_bytes().is_between(2 * limit, limits.max_bytes(name))
+    return {
+        f"`{name}` is nested over the limit of {limit} levels": pl.when(may_be)
+        .then(name)
+        .map_batches(_depths, pl.Int64, is_elementwise=True)
+        > limit
+    }
+
+
+def _depths(texts: pl.Series) -> pl.Series:
+    """Of JSON texts; null where one has too few brackets to matter."""
+    depths = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
+    rows = (texts.str.count_matches(r"[\[{]") > limits.MAX_JSON_DEPTH).arg_true()
+    brackets = texts[rows].str.replace_all(r'"(?:[^"\\]|\\.)*"|[^\[\]{}]', "")
+    return depths.scatter(
+        rows, [max(accumulate(1 if one in "[{" else -1 for one in text), default=0) for text in brackets]
+    )
 
 
 def _first_broken(rules: Mapping[str, pl.Expr]) -> pl.Expr:
@@ -43,7 +70,8 @@ HEADER_RULES = Rules(
         f"the run id must have 1 to {limits.MAX_ID_BYTES} bytes": ~col("run_id")
         .str.len_bytes()
         .is_between(1, limits.MAX_ID_BYTES),
-        **_too_long("job", "project", "context"),
+        **_too_long(RunHeader),
+        **_too_deep("details"),
         **_outside("heartbeat_s", 1, 10**8),
     }
 )
@@ -65,6 +93,8 @@ EVENT_RULES = Rules(
             f"`{name}` cannot be negative": col(name) < 0
             for name in ("seq", "count", "reference_count", "sent", "dropped")
         },
-        **_too_long("step", "label"),
+        **_too_long(Event),
+        **_too_deep("bands"),
+        **_too_deep("data", col("count").is_null()),
     }
 )

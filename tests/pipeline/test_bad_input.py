@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Event, Message, RunHeader
+from runmeter_schemas.limits import MAX_JSON_DEPTH, MAX_MESSAGE_BYTES, max_bytes
 from runmeter_streams.decode import decode
 from runmeter_streams.fold import fold
 from tests.support.server import eventually
@@ -156,3 +157,29 @@ def test_damaged_payloads_never_harm_their_batch(cases):
     assert fold(batch)["events"]["run_id"].to_pylist().count("neighbour") == len(cases)
     assert {index for index, _ in batch.refusals} | set(batch.events["input"]) == set(range(len(payloads)))
     assert not [refusal for _, refusal in batch.refusals if "runmeter failed" in refusal.reason]
+
+
+def test_every_text_field_has_a_limit_and_is_refused_by_name():
+    for struct in (RunHeader, Event):
+        for name in (one.name for one in msgspec.structs.fields(struct) if one.type in (str, str | None)):
+            limit = min(max_bytes(name), MAX_MESSAGE_BYTES - 200)
+            messages = [line("a"), line("b")]
+            for message, size in zip(messages, (limit, max_bytes(name) + 1), strict=True):
+                if struct is Event:
+                    setattr(message.events[0], name, "x" * size)
+                else:
+                    message.run = msgspec.structs.replace(message.run, **{name: "x" * size})
+            batch = decode(inputs(messages))
+            [(index, refusal)] = batch.refusals
+            assert (index, batch.events["input"].to_list()) == (1, [0])
+            assert f"{max_bytes(name):,}" in refusal.reason
+            assert name in refusal.reason or "the message is too large" in refusal.reason
+
+
+def test_json_has_a_limit_on_its_depth_and_none_on_its_breadth():
+    deepest = "[" * MAX_JSON_DEPTH + "]" * MAX_JSON_DEPTH
+    wide = json.dumps([["[" * 1000]] * 3 + [[]] * 1000)
+    batch = decode(inputs([line("a", data=data) for data in (deepest, wide, f"[{deepest}]")]))
+    assert [(index, refusal.reason) for index, refusal in batch.refusals] == [
+        (2, "`data` is nested over the limit of 900 levels")
+    ]
