@@ -16,6 +16,9 @@ Format = Literal["json", "avro"]
 AVRO_MARKER = b"\xc3\x01"
 REGISTRY_MARKER = b"\x00"  # Confluent's framing: this, then a schema id in four big-endian bytes
 AVRO_SCHEMA_PATH = Path(__file__).with_name("message.avsc")
+# Every version of the schema, today's too, in a file that is named by its fingerprint.
+AVRO_VERSIONS_PATH = Path(__file__).with_name("versions")
+AVRO_PREFIX_BYTES = 10
 FRAMES_TYPE = "application/vnd.runmeter.frames"
 
 
@@ -25,6 +28,13 @@ def avro_prefix() -> bytes:
     import avro.schema
 
     return AVRO_MARKER + avro.schema.parse(AVRO_SCHEMA_PATH.read_text()).fingerprint()
+
+
+@cache
+def avro_versions() -> dict[bytes, Path]:
+    """The schemas that messages are read in, by the prefix of those messages."""
+    kept = {AVRO_MARKER + bytes.fromhex(path.stem): path for path in AVRO_VERSIONS_PATH.glob("*.avsc")}
+    return kept | {avro_prefix(): AVRO_SCHEMA_PATH}
 
 
 @cache

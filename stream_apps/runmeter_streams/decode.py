@@ -1,14 +1,13 @@
-"""Payloads to checked columns. Whatever is wrong becomes a refusal, and the rest carries on."""
+"""Payloads to checked and masked columns. Whatever is wrong becomes a refusal, and the rest carries on."""
 
 from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
 
-from runmeter_schemas.codec import avro_prefix
 from runmeter_schemas.events import Refusal
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_streams.avro_batches import read_avro
+from runmeter_streams.avro_batches import READERS, AvroReader
 from runmeter_streams.batch import AS_ENUMS, Batch
 from runmeter_streams.columns import HEADER_BYTES, Columns, JsonColumns, from_avro, stack
 from runmeter_streams.inputs import NATIVE, Inputs, arrivals, join
@@ -44,7 +43,7 @@ class Decoder:
         return self.json.size + self.avro_bytes + self.refused_bytes + _INPUT_BYTES * self.count
 
     def add(self, inputs: Inputs) -> None:
-        first, prefix = self.count, avro_prefix()
+        first, prefixes = self.count, tuple(READERS)
         self.taken.append(replace(inputs, payloads=[], sources=[]))
         self.count += len(inputs)
         json, others = [], []
@@ -53,7 +52,7 @@ class Decoder:
         ):
             if source != NATIVE or len(payload) > MAX_MESSAGE_BYTES:
                 others.append(number)
-            elif payload.startswith(prefix):
+            elif payload.startswith(prefixes):
                 self.unread_avro[number] = payload
                 self.unread_bytes += len(payload)
             else:
@@ -79,13 +78,20 @@ class Decoder:
         received_at = pl.Series(inputs.received_at, dtype=pl.Int64)[events["input"]]
         events = events.with_columns(*AS_ENUMS, received_at=received_at)
         batch = Batch(inputs, headers.rename({"id": "run_id"}), events, self.refusals, self.rewritten)
-        batch.refuse_events(events.select(EVENT_RULES.broken).to_series(), EVENT_RULES.reason)
-        batch.refuse_messages(HEADER_RULES.reason)
+        if batch.headers.select(HEADER_RULES.broken.any()).item():
+            batch.refuse_messages(HEADER_RULES.reason)
+        batch.refuse_events(batch.events.select(EVENT_RULES.broken).to_series(), EVENT_RULES.reason)
         return batch
 
     def _read_avro(self) -> None:
-        numbers, payloads = list(self.unread_avro), list(self.unread_avro.values())
-        messages, problems = read_avro(payloads)
+        for prefix, reader in READERS.items():
+            if numbers := [number for number, one in self.unread_avro.items() if one.startswith(prefix)]:
+                self._read_version(reader, numbers)
+        self.unread_avro, self.unread_bytes = {}, 0
+
+    def _read_version(self, reader: AvroReader, numbers: list[int]) -> None:
+        payloads = [self.unread_avro[number] for number in numbers]
+        messages, problems = reader.read(payloads)
         arrival = arrivals(self.taken)
         for position, problem in sorted(problems.items(), reverse=True):
             number = numbers.pop(position)
@@ -96,7 +102,6 @@ class Decoder:
             self.avro.append(columns := from_avro(messages, numbers))
             self.avro_bytes += messages["events"].nbytes + HEADER_BYTES * columns.headers.height
             self.avro_bytes += int(columns.headers.estimated_size())
-        self.unread_avro, self.unread_bytes = {}, 0
 
     def _refuse(self, number: int, refusal: Refusal) -> None:
         self.refusals.append((number, refusal))

@@ -8,14 +8,15 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+import avro.schema
 import fastavro
-from fastavro.schema import to_parsing_canonical_form
 
 from runmeter.registry import SchemaRegistry
 from runmeter.settings import Settings
-from runmeter_schemas.codec import REGISTRY_MARKER, avro_prefix, avro_schema, encode_record
+from runmeter_schemas.codec import AVRO_MARKER, REGISTRY_MARKER, avro_versions, encode_record
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_streams.inputs import NATIVE, Inputs
+from runmeter_streams.resolution import is_readable
 
 _PREFIX_BYTES = 5
 
@@ -50,14 +51,15 @@ class Unframer:
         if found.get("schemaType") == "JSON":
             return bytes
         try:
-            written_with = fastavro.parse_schema(json.loads(found["schema"]))
+            written_with = avro.schema.parse(found["schema"])
+            for_fastavro = fastavro.parse_schema(json.loads(found["schema"]))
         except Exception:  # Protobuf, or a schema that refers to others
             return None
-        if to_parsing_canonical_form(written_with) == to_parsing_canonical_form(avro_schema()):
-            return avro_prefix().__add__
-        return partial(_resolved, written_with)
+        if (prefix := AVRO_MARKER + written_with.fingerprint()) in avro_versions():
+            return prefix.__add__
+        return partial(_in_todays_schema, for_fastavro) if is_readable(written_with) else None
 
 
-def _resolved(written_with: Any, body: bytes) -> bytes:
-    """By Avro's rules of resolution, for a producer whose schema has fewer fields or more."""
-    return encode_record(fastavro.schemaless_reader(io.BytesIO(body), written_with, avro_schema()))
+def _in_todays_schema(written_with: Any, body: bytes) -> bytes:
+    """One at a time, since another producer's schema may have types that pyruhvro cannot read."""
+    return encode_record(fastavro.schemaless_reader(io.BytesIO(body), written_with))

@@ -55,7 +55,10 @@ def _read(inputs: Inputs, index: int) -> Iterable[Message | Refusal]:
     elif len(payload) > MAX_MESSAGE_BYTES:
         reason = f"the message is too large: {len(payload):,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}"
     elif payload.startswith(AVRO_MARKER):
-        reason = f"unknown Avro schema, with fingerprint {payload[2:10].hex()}"
+        reason = (
+            f"unknown Avro schema, with fingerprint {payload[2:10].hex()}: "
+            "if a newer runmeter sent this, upgrade the server and retry it"
+        )
     elif payload.startswith(REGISTRY_MARKER):
         reason = (
             f"cannot read registry schema {int.from_bytes(payload[1:5])}: "

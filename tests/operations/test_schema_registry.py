@@ -30,10 +30,10 @@ CONTEXT = SerializationContext(topics.EVENTS, MessageField.VALUE)
 SMALLER_SCHEMA = """{"type": "record", "name": "runmeter.Message", "fields": [
     {"name": "run", "type": {"type": "record", "name": "RunHeader", "fields": [
         {"name": "id", "type": "string"}]}},
-    {"name": "team", "type": "string"},
+    {"name": "team", "type": "bytes"},
     {"name": "events", "type": {"type": "array", "items": {"type": "record", "name": "Event", "fields": [
         {"name": "seq", "type": "int"}, {"name": "ts", "type": "long"},
-        {"name": "kind", "type": {"type": "enum", "name": "Kind", "symbols": ["heartbeat"]}}]}}}]}"""
+        {"name": "kind", "type": {"type": "enum", "name": "Kind", "symbols": ["ping", "heartbeat"]}}]}}}]}"""
 
 
 class Registry(BaseHTTPRequestHandler):
@@ -102,7 +102,7 @@ def test_both_directions_work_and_an_outage_of_the_registry_loses_nothing(
 
     eventually(lambda: admin.committed_offsets(shared["KAFKA_GROUP_ID"]), admin.end_offsets())
 
-    beat = {"run": {"id": "smaller"}, "team": "x", "events": [{"seq": 0, "ts": NOW, "kind": "heartbeat"}]}
+    beat = {"run": {"id": "smaller"}, "team": b"x", "events": [{"seq": 0, "ts": NOW, "kind": "heartbeat"}]}
     theirs = [
         serialized(registry, msgspec.to_builtins(a_run("theirs"))),
         serialized(registry, beat, SMALLER_SCHEMA),
