@@ -26,7 +26,7 @@ class Batch:
     headers: pl.DataFrame  # `run_id`, `emitter` and the header's fields, in rows that never move
     events: pl.DataFrame  # `header_no` (a row of `headers`), `input`, `received_at` and the event's fields
     refusals: list[tuple[int, Refusal]]  # each with the index of its input
-    rewritten: set[int]  # inputs that were not messages as they stood
+    rewritten: set[int]  # inputs that were masked, or were not messages as they stood
     folded: dict[str, pa.Table] | None = None  # kept by `fold` until the events change
 
     def drop(self, unwanted: pl.Series) -> None:

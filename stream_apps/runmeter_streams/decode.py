@@ -13,6 +13,7 @@ from runmeter_streams.columns import HEADER_BYTES, Columns, JsonColumns, from_av
 from runmeter_streams.inputs import NATIVE, Inputs, arrivals, join
 from runmeter_streams.parse import parse
 from runmeter_streams.rules import EVENT_RULES, HEADER_RULES
+from runmeter_streams.secrets import mask_batch
 
 _AVRO_BYTES_AT_ONCE = 2**20
 _INPUT_BYTES, _REFUSAL_BYTES = 70, 1000  # roughly what is kept of each, besides a payload
@@ -78,6 +79,7 @@ class Decoder:
         received_at = pl.Series(inputs.received_at, dtype=pl.Int64)[events["input"]]
         events = events.with_columns(*AS_ENUMS, received_at=received_at)
         batch = Batch(inputs, headers.rename({"id": "run_id"}), events, self.refusals, self.rewritten)
+        mask_batch(batch)  # first, since a mask may be longer than its secret
         if batch.headers.select(HEADER_RULES.broken.any()).item():
             batch.refuse_messages(HEADER_RULES.reason)
         batch.refuse_events(batch.events.select(EVENT_RULES.broken).to_series(), EVENT_RULES.reason)

@@ -1,0 +1,94 @@
+"""Mask a decoded batch. Whole columns are searched for signs, and only the suspects are read in Python."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from polars import col
+
+from runmeter_schemas.masking import MASKERS, SUSPECT_PATTERN, mask_pieces, mask_record, secrecy_within
+from runmeter_streams.batch import Batch
+
+_IS_SUMMARY = col("kind") == "summary"
+_RECORD = ["run_id", "emitter", "label", "part"]
+
+Changes = dict[int, str]  # masked texts, by row
+
+
+def mask_batch(batch: Batch) -> None:
+    """Each input that this changes is marked as rewritten. No event's identity changes."""
+    batch.headers, headers = _changed(batch.headers, _in_columns(batch.headers))
+    changes = _in_columns(batch.events)
+    if batch.events["data"].count():
+        others = batch.events.select(pl.when(~_IS_SUMMARY).then("data")).to_series()
+        changes["data"] = _in_column(others) | dict(_in_summaries(batch))
+    batch.events, events = _changed(batch.events, changes)
+    if headers or events:
+        inputs = batch.events["input"]
+        batch.rewritten.update(inputs[events], inputs.filter(batch.events["header_no"].is_in(headers)))
+
+
+def suspect_inputs(payloads: Sequence[bytes]) -> list[int]:
+    """Those whose bytes may hold a secret that decoding dropped, such as a member that JSON gave twice."""
+    is_suspect = pc.match_substring_regex(pa.array(payloads, pa.large_binary()), SUSPECT_PATTERN)
+    return list(pc.indices_nonzero(is_suspect).to_pylist())
+
+
+def _in_columns(frame: pl.DataFrame) -> dict[str, Changes]:
+    return {name: _in_column(frame[name]) for name in frame.columns if name in MASKERS and name != "data"}
+
+
+def _in_column(texts: pl.Series) -> Changes:
+    if not texts.count():
+        return {}
+    rows = texts.str.contains(SUSPECT_PATTERN).arg_true()
+    suspects = texts[rows].to_list()
+    masked = {text: MASKERS[texts.name](text) for text in set(suspects)}
+    return {row: masked[text] for row, text in zip(rows, suspects, strict=True) if masked[text] != text}
+
+
+def _in_summaries(batch: Batch) -> Iterator[tuple[int, str]]:
+    summaries = (
+        batch.events.select("kind", "label", "data", "count", "part", "order", "seq", "header_no")
+        .with_row_index("row")
+        .filter(_IS_SUMMARY & col("data").is_not_null())
+        .with_columns(col("label").fill_null(""))
+    )
+    has_secret_name = col("label").is_in(
+        [name for name in summaries["label"].unique() if secrecy_within(name)]
+    )
+    records = summaries.filter(
+        col("count").is_null(), has_secret_name | col("data").str.contains(SUSPECT_PATTERN)
+    )
+    for row, label, record in records.select("row", "label", "data").iter_rows():
+        if (masked := mask_record(record, label)) != record:
+            yield row, masked
+
+    if summaries["count"].count():
+        pieces = summaries.filter(col("count").is_not_null()).sort(pl.coalesce("order", "seq"), "data")
+        pieces = pieces.with_columns(batch.headers.select("run_id", "emitter")[pieces["header_no"]])
+        is_suspect = col("data").str.join().str.contains(SUSPECT_PATTERN).over(_RECORD)
+        for record in pieces.filter(has_secret_name | is_suspect).partition_by(_RECORD):
+            yield from _in_pieces(record)
+
+
+def _in_pieces(record: pl.DataFrame) -> Iterator[tuple[int, str]]:
+    """A secret may lie across two pieces, so they are read as one where all of them are in the batch."""
+    label = record["label"][0]
+    rows = record.select("seq", "data", "row").iter_rows()
+    copies = [(text, [row for *_, row in same]) for (_, text), same in groupby(rows, lambda one: one[:2])]
+    texts = [text for text, _ in copies]
+    runs = [texts] if len(texts) == record["count"].max() else [[text] for text in texts]
+    masked = [piece for run in runs for piece in mask_pieces(run, label)]
+    for (text, numbers), piece in zip(copies, masked, strict=True):
+        yield from ((row, piece) for row in numbers if piece != text)
+
+
+def _changed(frame: pl.DataFrame, changes: dict[str, Changes]) -> tuple[pl.DataFrame, list[int]]:
+    """The frame with the changes made, and the rows that they are in."""
+    for name, texts in changes.items():
+        if texts:
+            frame = frame.with_columns(frame[name].scatter(list(texts), list(texts.values())))
+    return frame, [row for texts in changes.values() for row in texts]
