@@ -20,7 +20,8 @@ _UP_TO_EACH_MESSAGE = {
 
 
 def is_readable(written_with: avro.schema.Schema) -> bool:
-    result = ReaderWriterCompatibilityChecker().get_compatibility(_todays(), written_with)
+    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+    result = checker.get_compatibility(_todays(), written_with)
     return set(result.incompatibilities) <= _UP_TO_EACH_MESSAGE
 
 
