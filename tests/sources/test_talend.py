@@ -73,6 +73,13 @@ def test_band_labels_are_not_escaped(store):
     assert store.rows("SELECT band, bands FROM meters") == [("#2", '{"#1|low":[0,4],"#2":[5,9] }')]
 
 
+def test_identical_rows_are_told_apart_at_any_distance(monkeypatch):
+    text = lines(*(meter(count, moment=f"2026-03-14 02:00:{count:02}") for count in range(40))) * 3
+    remembered = facts(text)
+    monkeypatch.setattr(occurrences, "WINDOW", 4)
+    assert (len(remembered[0]), facts(text)) == (120, remembered)
+
+
 def test_occurrences_are_counted_past_the_window_of_remembered_rows(monkeypatch):
     monkeypatch.setattr(occurrences, "WINDOW", 4)
     events, _ = facts(lines(*(row for count in range(50) for row in (meter(999), meter(count)))))

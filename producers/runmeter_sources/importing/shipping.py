@@ -161,7 +161,7 @@ class Shipper(Session):
                 attempt, failures = delivery.send, failures + 1
 
     def _worth_retrying(self, error: DeliveryError, failures: int) -> bool:
-        status = getattr(error.__cause__, "status", None)
-        if status is not None and status < 500:
-            return False
-        return self.options.follow or (status is not None and failures < RETRIES)
+        """A follower also waits for a destination that is away, but not for one that turns it down."""
+        if self.options.follow:
+            return error.brief or error.status is None
+        return error.brief and failures < RETRIES
