@@ -244,3 +244,12 @@ def test_parameters_count_for_tasks_in_worker_processes(host, capfd):
     assert runmeter.replay(run, [sys.executable, host.folder / "job.py", "tuesday"]).exit_code == 1
     assert "the run's parameter day" in capfd.readouterr().err
     assert (runmeter.replay(run).exit_code, host.executed()) == (0, ["extract"])
+
+
+def test_reading_a_jobs_code_repeats_none_of_its_warnings(host):
+    host.write(r"""
+        def pattern(): return "\d"
+        with runmeter.run("job"):
+            runmeter.task(lambda: pattern())()
+    """)
+    assert host.python("-Wdefault", "job.py").stderr.count("invalid escape") == 1

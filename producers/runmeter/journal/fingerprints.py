@@ -9,6 +9,7 @@ import io
 import linecache
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -31,6 +32,10 @@ BY_TYPE = "~"  # part of the value is a connection or the like, known only by it
 UNKNOWN = "?"  # it holds data that cannot be looked at, such as a generator's
 
 _SCALARS = frozenset((type(None), bool, int, float, str, complex, range, Decimal, UUID, date, timedelta))
+# The file name under which the job's source is parsed again, so that its warnings are not printed again.
+REPARSED = "<reparsed>"
+warnings.filterwarnings("ignore", module=REPARSED)
+
 _STARTED = clock()
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _STREAM_PACKAGES = ("builtins", "itertools", "_csv", "csv")
@@ -205,10 +210,10 @@ def of_loaded(code: CodeType) -> str:
 def _compiled(file: str, _edited: float) -> list[CodeType]:
     found = []
     with suppress(SyntaxError, ValueError):
-        found.append(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True))
+        found.append(compile(Path(file).read_bytes(), REPARSED, "exec", dont_inherit=True))
     for code in found:
         found += [inner for inner in code.co_consts if type(inner) is CodeType]
-    return found
+    return [code.replace(co_filename=file) for code in found]
 
 
 @lru_cache(maxsize=1024)
@@ -227,7 +232,7 @@ def _of_code(code: CodeType) -> str:
 @lru_cache(maxsize=32)
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.AsyncFunctionDef]:
     try:
-        tree = ast.parse(source)
+        tree = ast.parse(source, REPARSED)
     except (SyntaxError, ValueError):
         return {}
     return {

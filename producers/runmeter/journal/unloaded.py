@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from runmeter.journal.fingerprints import digest, is_own
+from runmeter.journal.fingerprints import REPARSED, digest, is_own
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -71,7 +71,7 @@ def _statements(file: Path) -> list[_Statement]:
 
 @lru_cache(maxsize=256)
 def _parse(source: bytes) -> list[_Statement]:
-    return [_summarise(statement) for statement in ast.parse(source).body]
+    return [_summarise(statement) for statement in ast.parse(source, REPARSED).body]
 
 
 def _summarise(statement: ast.stmt) -> _Statement:
