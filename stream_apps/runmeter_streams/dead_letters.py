@@ -44,7 +44,7 @@ def retry(warehouse: Warehouse, ids: Sequence[int] | None, timezone: str | None)
         done = [{"number": letter["id"]} for index, letter in enumerate(letters) if index not in failed]
         bury(warehouse, "refusal", done)
         stored += len(done)
-        reasons.update(mask(reason[:2000]) for reason in failed.values())
+        reasons.update(mask(reason)[:2000] for reason in failed.values())
     sweep(warehouse)
     return {"stored": stored, "refused": reasons.total(), "reasons": dict(reasons.most_common(10))}
 

@@ -13,6 +13,7 @@ from runmeter.transport import DeliveryError, KafkaSender, Parcel
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_streams.admit import refuse_other_timezones
 from runmeter_streams.batch import Batch
+from runmeter_streams.secrets import suspect_inputs
 from runmeter_streams.store import store
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.errors import WarehouseError
@@ -75,8 +76,11 @@ def _one_succeeds(attempts: list[Future[None]], seconds: float) -> bool:
 
 
 def _parcels(batch: Batch) -> Iterator[Parcel]:
-    """Messages go on as they came, unless they were translated or lost an event on the way."""
-    changed = pl.Series(list(batch.rewritten.union(index for index, _ in batch.refusals)), dtype=pl.UInt32)
+    """Messages go on as they came, unless they were translated or masked, or lost an event on the way."""
+    # Decoding drops some bytes unmasked, such as those of a JSON member that is given twice.
+    suspects = suspect_inputs(batch.inputs.payloads)
+    refused = (index for index, _ in batch.refusals)
+    changed = pl.Series(list(batch.rewritten.union(suspects, refused)), dtype=pl.UInt32)
     is_changed = col("input").is_in(changed.implode())
     unchanged = batch.events.with_columns(batch.of_header("run_id")).filter(~is_changed)
     for run_id, index in unchanged.select("run_id", "input").unique("input", maintain_order=True).iter_rows():

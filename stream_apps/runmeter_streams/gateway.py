@@ -160,5 +160,5 @@ def _split_refusals(body: bytes) -> list[bytes]:
 
 
 def _answer(receipt: Receipt) -> Response:
-    refused = [{"origin": one.origin, "reason": mask(one.reason[:2000])} for _, one in receipt.refused]
+    refused = [{"origin": one.origin, "reason": mask(one.reason)[:2000]} for _, one in receipt.refused]
     return JSONResponse({"accepted": receipt.accepted, "refused": refused}, 422 if refused else 200)

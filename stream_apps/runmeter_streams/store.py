@@ -22,6 +22,7 @@ from runmeter_streams.huge_counts import huge_count_warnings
 from runmeter_streams.inputs import NATIVE
 from runmeter_streams.metrics import measured_write
 from runmeter_streams.repeats import settle_repeats
+from runmeter_streams.reused_pids import separate_reused_pids
 from runmeter_streams.shared_ids import separate_jobs
 from runmeter_streams.watch import set_aside
 from runmeter_warehouse.connection import Warehouse
@@ -46,6 +47,7 @@ def store(batch: Batch, warehouse: Warehouse, *, keep_refusals: bool = True) -> 
 
 def _write(batch: Batch, warehouse: Warehouse, keep_refusals: bool = True) -> None:
     separate_jobs(batch, warehouse)
+    separate_reused_pids(batch, warehouse)
     with without_erased(batch, warehouse) as tombstones:
         refuse_other_timezones(batch, warehouse)
         if batch.refusals and keep_refusals:
@@ -73,6 +75,7 @@ def _write_events_apart(batch: Batch, warehouse: Warehouse) -> None:
     def attempt(some: slice) -> None:
         piece = replace(batch, events=events[some], refusals=[], folded=None)
         _write(piece, warehouse, keep_refusals=False)
+        batch.headers = piece.headers  # which may have grown
         stored.append(piece.events)
         refusals.extend(piece.refusals)
 
