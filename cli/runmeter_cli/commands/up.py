@@ -39,7 +39,7 @@ def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str
             warehouse.settings = warehouse.settings.override(KAFKA=address)
         tokens = show.tokens if show else Tokens(own)
         url = process.claim_url(own.override(TLS_CERT="", TLS_KEY="") if show else own, listener)
-        process.prepare(warehouse)
+        process.prepare(warehouse, listener)
 
         def on_ready() -> None:
             _announce(url, warehouse.settings, own)
