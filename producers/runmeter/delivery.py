@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from runmeter import segments
-from runmeter.courier import load_code
 from runmeter.notices import contained, say
 from runmeter.settings import SettingError, Settings
 from runmeter.shipper import Shipper
@@ -38,6 +37,8 @@ def spool_for(settings: Settings) -> Spool:
         # On the job's thread. Imports in the background would race with its forks, its closing of
         # descriptors and its change of user.
         with contained("prepare to ship events"):
+            from runmeter.courier import load_code
+
             load_code(settings)
         _shippers.setdefault(key, Shipper(settings, Spool(folder, destination, cap), folder))
     return _shippers[key].spool

@@ -7,11 +7,14 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from runmeter import background, segments
-from runmeter.courier import Courier
 from runmeter.settings import Settings
 from runmeter.spool import Sealed, Spool
+
+if TYPE_CHECKING:
+    from runmeter.courier import Courier
 
 LINGER_S = 0.15
 MAX_BACKOFF_S = 15
@@ -65,13 +68,13 @@ class Shipper:
         awaited, pause = self._passes_begun + 1, 0.05
         self.hurry()
         owed = set(self.spool.sealed)
-        while (now := time.monotonic()) < began + (
-            max(wait, longest) if self._is_taking(owed, began) else wait
+        while (elapsed := time.monotonic() - began) < wait or (
+            elapsed < longest and self._is_taking(owed, began)
         ):
             if self._passes_ended >= awaited:
                 if not self.trouble:
                     return True
-                if not (persist or (self._brief and now < max(began, self._progress_at) + BRIEF_TROUBLE_S)):
+                if not (persist or self._is_worth_retrying(began)):
                     return False
                 time.sleep(pause)
                 awaited, pause = self._passes_begun + 1, min(2 * pause, 0.2)
@@ -85,6 +88,11 @@ class Shipper:
         if self._waited() > PROBE_GRACE_S:
             self.trouble = self.trouble or f"no answer from {self.spool.destination}"
         return False
+
+    def _is_worth_retrying(self, began: float) -> bool:
+        """A busy destination gets a moment, or the whole wait if events would be lost."""
+        stalled = time.monotonic() - max(began, self._progress_at)
+        return self._brief and (stalled < BRIEF_TROUBLE_S or self.spool.holds_memory)
 
     def _is_taking(self, owed: set[Sealed], began: float) -> bool:
         """Whether the destination has just taken something, and this job or its workers have more."""
@@ -140,6 +148,8 @@ class Shipper:
                 pass
 
     def _ship_all(self) -> None:
+        from runmeter.courier import Courier  # loaded with the first run, to keep `import runmeter` quick
+
         first = self._courier is None
         self._courier = self._courier or Courier(self.settings, self.folder)
         if self.spool.is_mapped:
@@ -170,7 +180,7 @@ class Shipper:
                 self.trouble, seal_at = "", time.monotonic() + 1
                 self.spool.seal()
 
-    def _ship_others(self, courier: Courier) -> Iterator[bool]:
+    def _ship_others(self, courier: "Courier") -> Iterator[bool]:
         """A batch at each step. Newest first: what this job's workers left matters more than a backlog."""
         names = reversed(segments.names(self.folder))
         for is_backlog, group in groupby(names, lambda name: name < self._first_name):
