@@ -10,18 +10,18 @@ import msgspec
 from runmeter_streams.containment import blames_an_item, cause_of, isolate
 from runmeter_streams.metrics import EVENTS
 from runmeter_streams.progress import Clock, gateway_outages
-from runmeter_streams.watch import jobs
+from runmeter_streams.watch import jobs, troubles
 from runmeter_streams.watch.alerts import alert_for, announcement_times, to_announce
 from runmeter_streams.watch.arrivals import Arrivals
 from runmeter_streams.watch.examiner import UNJUDGED, Examiner, Moment
 from runmeter_streams.watch.findings import Finding
-from runmeter_streams.watch.incident import LAG, Incident
+from runmeter_streams.watch.incident import Incident
 from runmeter_streams.watch.incidents import Incidents
 from runmeter_streams.watch.outbox import Outbox
 from runmeter_streams.watch.queues import Entry
 from runmeter_streams.watch.runs import Job, RunId
 from runmeter_streams.watch.schedules import expected_as, schedules
-from runmeter_streams.watch.set_aside import KEY_PREFIX, WATCH, Pile, SetAside
+from runmeter_streams.watch.set_aside import WATCH, Pile, SetAside
 from runmeter_streams.watch.setup import Setup
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
@@ -106,7 +106,8 @@ class Watch:
         """Each write can be repeated, and the place is saved last, so a crash loses nothing."""
         self.events_written = _events_written()
         self.incidents.now = now = self.clock()
-        self._note_lag(now)  # before moving on, or an outage that has just ended would go unreported
+        # Before moving on, or an outage that has just ended would go unreported.
+        troubles.note_lag(self.incidents, self.state.through, self.config)
         self._announce()
         arrived, through = self.arrivals.poll()
         through = max(self.state.through, through or self.state.through)
@@ -128,9 +129,7 @@ class Watch:
         self.state.through = through
         if arrived:
             self.state.last_stored_at = datetime.fromtimestamp(self.arrivals.taken[-1] / 1e6, UTC)
-        self._note_lag(now)
-        self._note_deliveries()
-        self._note_dead_letters()
+        self._note_troubles()
         self._announce()
         if run_ids or overdue or moved or not self.saved_at or abs(now - self.saved_at) >= SAVE_EVERY:
             self._save_place(now)
@@ -215,33 +214,13 @@ class Watch:
             else:
                 self.incidents.report(found)
 
-    def _note_lag(self, now: datetime) -> None:
-        behind = now - self.state.through > self.config.lag_limit
-        since = self.config.time_text(self.state.through)
-        summary = (
-            f"a worker, the server or Kafka was down or is behind, so silence since {since} is not yet judged"
-        )
-        if not behind or not (LAG in self.incidents.open and self.incidents.open[LAG].causes):
-            self.incidents.set_condition(LAG, LAG, summary if behind else None)
-
-    def _note_deliveries(self) -> None:
-        couriers = self.outbox.couriers
-        for name, courier in couriers.items():
-            if (trouble := courier.trouble()) or courier.proven:
-                self.incidents.set_condition("delivery", name, trouble and f"{name} {trouble}")
-        for key, one in list(self.incidents.open.items()):
-            if one.kind == "delivery" and key not in couriers and not key.startswith(KEY_PREFIX):
-                self.incidents.set_condition("delivery", key, None)
-
-    def _note_dead_letters(self) -> None:
+    def _note_troubles(self) -> None:
         before, self.piles = self.piles, self.set_aside.piles()
-        if self.piles != before:
+        if self.piles != before:  # which a dismissal may explain
             self.incidents.refresh()
-        for key, pile in self.piles.items():
-            self.incidents.set_condition(pile.kind, key, pile.summary, pile.run_id)
-        for key, one in list(self.incidents.open.items()):
-            if key.startswith(KEY_PREFIX) and key not in self.piles:
-                self.incidents.set_condition(one.kind, key, None)
+        troubles.note_lag(self.incidents, self.state.through, self.config)
+        troubles.note_deliveries(self.incidents, self.outbox.couriers)
+        troubles.note_dead_letters(self.incidents, self.piles)
 
     def _announce(self) -> None:
         """Queue the alerts that are due, and save the incidents."""
