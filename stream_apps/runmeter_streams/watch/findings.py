@@ -89,6 +89,8 @@ class Finding(msgspec.Struct, omit_defaults=True):
         return redone and success.job == self.attempt.job and success.follows(self.attempt)
 
     def is_passed_over_by(self, success: Attempt) -> bool:
+        if success.parameters == self.attempt.parameters:
+            return False
         is_later = success.job == self.attempt.job and success.ended >= self.attempt.ended
         return (
             is_later

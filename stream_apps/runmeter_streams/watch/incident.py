@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
 
-from runmeter_streams.watch.findings import Finding, Identity, one_line
+from runmeter_streams.watch.findings import Attempt, Finding, Identity, one_line
 from runmeter_streams.watch.runs import Job
 
 Resolution = Literal["recovered", "withdrawn", "merged"]
@@ -98,13 +99,14 @@ class Incident(msgspec.Struct, eq=False):
                 one.attempt.above |= new.attempt.above
 
     def remove(self, findings: Sequence[Finding]) -> None:
-        """Each leaves its place to one of the backlog."""
+        """The backlog fills the places that they leave."""
         gone = set(map(id, findings))
         self.findings = [one for one in self.findings if id(one) not in gone]
         for one in findings:
             self.backlog.take(one)
-        for one in findings:
-            self._recall([next(reversed(self.backlog.of_job[one.attempt.job].values()), None)])
+        for job in {one.attempt.job for one in findings}:
+            room = KEPT_PER_JOB - sum(one.attempt.job == job for one in self.findings)
+            self._recall(list(islice(reversed(self.backlog.of_job[job].values()), max(0, room))))
 
     def recall_run(self, run_id: str | None) -> None:
         """Bring the run's finding back from the backlog."""
@@ -113,8 +115,12 @@ class Incident(msgspec.Struct, eq=False):
     def recall_work(self, job: Job, declared: str | None) -> None:
         self._recall([self.backlog.of_job[job].get(declared)])
 
-    def recall_job(self, job: Job) -> None:
-        self._recall(list(self.backlog.of_job[job].values()))
+    def recall_for(self, success: Attempt) -> None:
+        """Bring back whatever it may mend."""
+        if self.backlog.of_run:
+            self.recall_run(success.replay_of)
+            self.recall_work(success.job, success.declared)
+            self._recall(list(self.backlog.of_job[success.job].values()) if success.any_parameters else ())
 
     def is_renewed_by(self, identity: Identity) -> bool:
         """Whether this finding is of other work, and comes after the job had succeeded again."""

@@ -96,10 +96,7 @@ class Incidents:
 
     def note_success(self, success: Attempt) -> None:
         for incident in self._indexed(success.job, success.replay_of or ""):
-            incident.recall_run(success.replay_of)
-            incident.recall_work(success.job, success.declared)
-            if success.any_parameters:
-                incident.recall_job(success.job)
+            incident.recall_for(success)
             if mended := [one for one in incident.findings if one.is_mended_by(success)]:
                 self._remove(incident, [*mended, *_mended_below(incident, mended, success)], "recovered")
             passed = [
