@@ -18,7 +18,7 @@ from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.migrate import migrate
 from tests.support.store import empty, put, rows
 from tests.watch.generated import NightlyJob
-from tests.watch.rig import DAY, HOUR, MONDAY, Rig, micros
+from tests.watch.rig import DAY, HOUR, IMPORTED, MONDAY, Rig, micros
 
 BATCHES = (0, 1, 20, 500)
 
@@ -45,7 +45,10 @@ def check_costs(warehouse: Warehouse, job_count: int, days: int, repeats: int) -
     with watching(warehouse, MONDAY + 6 * HOUR) as rig:
         for first in range(days, 0, -10):
             nights = range(first, max(0, first - 10), -1)
-            rig.send(*(job.run(MONDAY - ago * DAY) for ago in nights for job in jobs), at=MONDAY + 6 * HOUR)
+            rig.send(
+                *(job.run(MONDAY - ago * DAY, details=IMPORTED) for ago in nights for job in jobs),
+                at=MONDAY + 6 * HOUR,
+            )
         # As if the history had been stored long ago, and its parts had been merged.
         slack, arrivals.SLOWEST_WRITE_US = arrivals.SLOWEST_WRITE_US, 0
         rig.watch.check()

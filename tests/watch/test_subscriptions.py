@@ -13,10 +13,11 @@ from click.testing import CliRunner
 from runmeter_cli.local_kafka import free_port
 from runmeter_cli.main import main
 from runmeter_streams.watch import courier
+from runmeter_warehouse.tables import mutate
 from tests.support.mariadb import program, running_mariadb
 from tests.support.server import eventually
-from tests.support.store import rows
-from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, SECOND, later, run
+from tests.support.store import put, rows
+from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, SECOND, later, micros, run
 
 
 def lines(rig, name="runs.jsonl"):
@@ -106,6 +107,17 @@ def test_a_run_too_large_for_a_message_loses_only_its_detail(watching):
         ("success", None, True),
         ("success", True, False),
     ]
+
+
+def test_a_name_that_an_older_store_took_at_any_length_is_cut_to_fit(watching):
+    rig = watching('[subscriptions.log]\nfile = "runs.jsonl"\nat = "end"', notify=False)
+    put(rig.warehouse, run("load", rig.now, "failure"), at=micros(rig.now))
+    huge = ", ".join(f"{name} = repeat('é', 300000)" for name in ("parent_id", "root_id", "host", "user"))
+    mutate(rig.warehouse, "run_folds", f"UPDATE {huge}", "1")
+    rig.watch.check()
+    [notice] = lines(rig)
+    assert (notice["parent_id"], notice["host"]) == ("é" * 2048, "é" * 4096)
+    assert rig.open() == [("failed", "load")]
 
 
 def test_history_is_recorded_but_sets_nothing_off(watching, hook):
