@@ -6,13 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 from runmeter.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
+from runmeter_streams import dead_letters
 from runmeter_streams.progress import Spell
 from runmeter_streams.watch import set_aside
 from runmeter_streams.watch.check import Watch
 from runmeter_streams.watch.setup import load_setup
 from runmeter_warehouse import records
-from runmeter_warehouse.erase import bury, purge
-from runmeter_warehouse.refusals import read_refusals
 from tests.support.server import eventually
 from tests.support.store import put, rows
 
@@ -107,11 +106,7 @@ class Rig:
         return rows(self.warehouse, f"SELECT origin, reason FROM {own} ORDER BY origin, received_at")
 
     def retry(self):
-        """As `dead-letters retry` does."""
-        for letters in read_refusals(self.warehouse, None):
-            assert set_aside.retry(self.warehouse, letters) == {}
-            bury(self.warehouse, "refusal", [{"number": letter["id"]} for letter in letters])
-        purge(self.warehouse)
+        assert dead_letters.retry(self.warehouse, None, None)["refused"] == 0
         self.watch.check()
 
     def drain(self):

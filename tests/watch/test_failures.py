@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runmeter_examples.history import generate
 from runmeter_streams.watch.findings import Attempt, finding, way_of_failing
 from runmeter_streams.watch.incidents import Incidents
 from runmeter_streams.watch.routes import dismiss
@@ -284,6 +285,13 @@ def test_only_an_imported_run_can_be_history(watching):
         run("recent import", rig.now - HOUR, "failure", details=IMPORTED),
     )
     assert rig.open() == [("failed", job) for job in (*live, "recent import")]
+
+
+def test_the_demos_earlier_nights_are_history(watching):
+    rig = watching(notify=False)
+    rig.send(*(one for one in generate(rig.now) if one.events[-1].ts < micros(rig.now - DAY)))
+    assert rows(rig.warehouse, "SELECT count() > 0 FROM runs WHERE status = 'failure'") == [(1,)]
+    assert rows(rig.warehouse, "SELECT job FROM incidents") == []
 
 
 def test_a_failure_that_claims_to_end_years_ahead_can_still_be_mended(watching):

@@ -5,8 +5,10 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
+from click.testing import CliRunner
 from requests.adapters import HTTPAdapter
 
+from runmeter_cli.main import main
 from tests.watch.rig import HOUR, MINUTE, later, run
 
 # Each service's URL, the field that has its text, and the most that it takes.
@@ -81,6 +83,17 @@ def test_a_recovery_resolves_the_page_of_its_own_alert_also_after_a_restart(watc
         )
     assert "Resolved" not in str(sent_to(hook, "spike"))
     assert "job3 failed" in str(sent_to(hook, "spike"))
+
+
+def test_a_trial_opens_a_page_and_resolves_it(tmp_path, hook):
+    (tmp_path / "runmeter.toml").write_text(config(pager=PAGERS["pagerduty"][0]))
+    tried = CliRunner().invoke(main, ["watch", "test"], env={"RUNMETER_HOME": str(tmp_path)})
+    assert (tried.exit_code, tried.output) == (0, "notify.pager: sent\n")
+    key = hook.taken[0]["dedup_key"]
+    assert [(one["event_action"], one["dedup_key"]) for one in hook.taken] == [
+        ("trigger", key),
+        ("resolve", key),
+    ]
 
 
 def test_no_page_is_left_open_when_incidents_merge_or_give_way(watching, hook):

@@ -67,6 +67,17 @@ def test_a_lost_run_ends_as_lost_and_again_when_it_turns_up(watching):
     assert [one["status"] for one in lines(rig)] == ["lost", "success"]
 
 
+@pytest.mark.parametrize("heartbeat_s", [15, None])
+def test_a_lost_runs_message_that_is_published_again_changes_nothing(watching, heartbeat_s):
+    rig = watching('[subscriptions.log]\nfile = "runs.jsonl"')
+    started = run("load", rig.now, None, heartbeat_s=heartbeat_s)
+    for _ in range(2):
+        rig.send(started)
+        rig.wait(25 * HOUR)
+        assert rig.told() == ["load is lost"]
+    assert [one["status"] for one in lines(rig)] == ["running", "lost"]
+
+
 def test_chosen_jobs_step_detail_and_lineage(watching):
     config = """
         [subscriptions.log]
