@@ -80,9 +80,9 @@ class Decoder:
         events = events.with_columns(*AS_ENUMS, received_at=received_at)
         batch = Batch(inputs, headers.rename({"id": "run_id"}), events, self.refusals, self.rewritten)
         mask_batch(batch)  # first, since a mask may be longer than its secret
-        if batch.headers.select(HEADER_RULES.broken.any()).item():
+        if HEADER_RULES.broken(batch.headers).any():
             batch.refuse_messages(HEADER_RULES.reason)
-        batch.refuse_events(batch.events.select(EVENT_RULES.broken).to_series(), EVENT_RULES.reason)
+        batch.refuse_events(EVENT_RULES.broken(batch.events), EVENT_RULES.reason)
         return batch
 
     def _read_avro(self) -> None:

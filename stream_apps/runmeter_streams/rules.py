@@ -36,13 +36,9 @@ def _too_long(struct: type[Struct]) -> dict[str, pl.Expr]:
 
 def _too_deep(name: str, is_whole: pl.Expr | bool = True) -> dict[str, pl.Expr]:
     limit = limits.MAX_JSON_DEPTH
-    may_be = is_whole & col(name).str.len_bytes().is_between(2 * limit, limits.max_bytes(name))
-    return {
-        f"`{name}` is nested over the limit of {limit} levels": pl.when(may_be)
-        .then(name)
-        .map_batches(_depths, pl.Int64, is_elementwise=True)
-        > limit
-    }
+    may_be = col(name).str.len_bytes().is_between(2 * limit, limits.max_bytes(name)) & is_whole
+    depth = pl.when(may_be).then(name).map_batches(_depths, pl.Int64, is_elementwise=True)
+    return {f"`{name}` is nested over the limit of {limit} levels": depth > limit}
 
 
 def _depths(texts: pl.Series) -> pl.Series:
@@ -61,8 +57,14 @@ def _first_broken(rules: Mapping[str, pl.Expr]) -> pl.Expr:
 
 class Rules:
     def __init__(self, broken_when: Mapping[str, pl.Expr]) -> None:
-        self.broken = pl.any_horizontal(broken_when.values()).fill_null(False)
+        self.by_column = [(rule.meta.output_name(), rule) for rule in broken_when.values()]
         self.reason = _first_broken(broken_when).alias("reason")
+
+    def broken(self, rows: pl.DataFrame) -> pl.Series:
+        """Most columns hold nothing, and a rule that starts from one of those is skipped."""
+        given = {column.name for column in rows if column.null_count() < rows.height or not rows.height}
+        rules = [rule for name, rule in self.by_column if name in given]
+        return rows.select(pl.any_horizontal(rules).fill_null(False)).to_series()
 
 
 HEADER_RULES = Rules(

@@ -1,6 +1,7 @@
 """Mask a decoded batch. Whole columns are searched for signs, and only the suspects are read in Python."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import groupby
 
 import polars as pl
@@ -20,10 +21,11 @@ Changes = dict[int, str]  # masked texts, by row
 def mask_batch(batch: Batch) -> None:
     """Each input that this changes is marked as rewritten. No event's identity changes."""
     batch.headers, headers = _changed(batch.headers, _in_columns(batch.headers))
-    changes = _in_columns(batch.events)
     if batch.events["data"].count():
-        others = batch.events.select(pl.when(~_IS_SUMMARY).then("data")).to_series()
-        changes["data"] = _in_column(others) | dict(_in_summaries(batch))
+        changes = _in_columns(batch.events.with_columns(pl.when(~_IS_SUMMARY).then("data")))
+        changes.setdefault("data", {}).update(_in_summaries(batch))
+    else:
+        changes = _in_columns(batch.events)
     batch.events, events = _changed(batch.events, changes)
     if headers or events:
         inputs = batch.events["input"]
@@ -37,16 +39,18 @@ def suspect_inputs(payloads: Sequence[bytes]) -> list[int]:
 
 
 def _in_columns(frame: pl.DataFrame) -> dict[str, Changes]:
-    return {name: _in_column(frame[name]) for name in frame.columns if name in MASKERS and name != "data"}
-
-
-def _in_column(texts: pl.Series) -> Changes:
-    if not texts.count():
-        return {}
-    rows = texts.str.contains(SUSPECT_PATTERN).arg_true()
-    suspects = texts[rows].to_list()
-    masked = {text: MASKERS[texts.name](text) for text in set(suspects)}
-    return {row: masked[text] for row, text in zip(rows, suspects, strict=True) if masked[text] != text}
+    """They are searched as one, since each search has a cost of its own."""
+    columns = [one for one in frame if one.name in MASKERS and one.null_count() < frame.height]
+    changes: dict[str, Changes] = {column.name: {} for column in columns}
+    if columns:
+        texts = pl.concat(columns)
+        suspects = texts.str.contains(SUSPECT_PATTERN).arg_true()
+        masked = cache(lambda name, text: MASKERS[name](text))
+        for position, text in zip(suspects, texts[suspects] if len(suspects) else (), strict=True):
+            name = columns[position // frame.height].name
+            if masked(name, text) != text:
+                changes[name][position % frame.height] = masked(name, text)
+    return changes
 
 
 def _in_summaries(batch: Batch) -> Iterator[tuple[int, str]]:

@@ -20,7 +20,7 @@ _PROGRAMS = {
     for names, pattern in {
         "mysql mariadb": rf"-p(?!(?:3306|\d+:\d+|ort|rint0?|rune|ath|erm|assword){_BETWEEN})({_REST})",
         "sshpass mongo beeline cqlsh cypher-shell": _after("-p"),
-        "login": _after("-p"),  # of docker, podman, helm, az, oc and cf
+        "login": _after(f"-p(?=[={_BETWEEN}])"),  # of docker, podman, helm, az, oc and cf
         "sqlcmd bcp osql isql tsql sqsh zip mosquitto_ ipmitool": _after("-P"),
         "redis- valkey-": _after("-a"),
         "ldap": _after("-w"),

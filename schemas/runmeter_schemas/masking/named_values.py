@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from runmeter_schemas.masking.names import (
     KEY_KINDS,
+    LAST_WORDS,
+    PASSWORD_STEMS,
     STEMS,
     Place,
     Secrecy,
@@ -21,23 +23,40 @@ from runmeter_schemas.masking.spans import Span
 
 _SPACE = r"(?:\s|\\[nrt])"
 _GAP = rf"{_SPACE}{{0,80}}+"
-_THEN_A_VALUE = rf"""(?:[\\"'\])]|{_GAP}[=:<>,]|{_GAP}(?:value|[a-z0-9_.+/-]{{20}}))"""
+_CLOSES = r"""[\\"'\])]"""
+_ODD_JOINT = r"\x1b|\\u001b|%3d| is "
+_THEN_A_VALUE = rf"{_CLOSES}|{_ODD_JOINT}| [a-z]{{0,20}}+[0-9]|{_GAP}(?:[=:<>,]|value|[a-z0-9_.+/-]{{20}})"
+# Logs are full of counts of tokens.
+_THEN_NO_COUNT = (
+    rf"{_CLOSES}{{0,9}}+{_GAP}(?:[=:] {{0,40}}+(?:[^0-9 ]|[0-9]{{1,5}}[a-z_+/=.:-]|[0-9]{{6}}|$)|[<>,]|value)"
+    rf"|{_CLOSES}{_GAP}[}}\]]| {{1,40}}+(?:{_CLOSES}|[a-z0-9_.+/-]{{20}})|{_ODD_JOINT}"
+)
+_REST = {
+    **dict.fromkeys(STEMS, "[a-z0-9_.-]{0,60}+"),
+    **dict.fromkeys(LAST_WORDS, "(?:[0-9_.-][a-z0-9_.-]{0,60}+)?"),
+}
 SIGNS = [
-    *((stem, rf"{stem}[a-z0-9_.-]{{0,60}}+{_THEN_A_VALUE}") for stem in STEMS),
-    *((stem, rf"-[a-z_.]{{0,20}}?{stem}[a-z0-9_-]{{0,40}}+{_SPACE}") for stem in STEMS),
-    *((word, word) for word in ("passw", "passphrase", "pwd")),
+    *((stem, stem) for stem in PASSWORD_STEMS),
+    *(
+        (stem, f"{stem}{rest}(?:{_THEN_NO_COUNT if stem == 'token' else _THEN_A_VALUE})")
+        for stem, rest in _REST.items()
+    ),
+    *((stem, f"-[a-z_.]{{0,20}}?{stem}{rest}{_SPACE}") for stem, rest in _REST.items()),
     ("key", rf"(?:{'|'.join(KEY_KINDS)})[^a-z]?key|accountkey=|storage.?account.?key"),
     ("key", r"""key[\s\\"':=>]{1,20}+[a-z0-9+/_=-]{24}"""),
 ]
 
-_FROM_STEM = re.compile(rf"(?:{'|'.join(STEMS)}|key)[a-z\d_.-]{{0,60}}+", re.IGNORECASE | re.ASCII)
+_FROM_STEM = re.compile(rf"(?:{'|'.join(_REST)}|key)[a-z\d_.-]{{0,60}}+", re.IGNORECASE | re.ASCII)
 _NAME_BACKWARDS = re.compile(r"[A-Za-z\d_.-]*+(?: ([A-Za-z]++))?")
 _QUOTE = r"""\\{0,7}["']"""
+_COLOUR = r"(?:\x1b\[[\d;]*+m)*+"
+_REMARK = r"(?: for (?:user )?[^\s:]{1,80}+(?=: )| \(\w{1,20}+\)(?=: ))?"  # Password for bob: x
 _JOINT = re.compile(
     rf"""(?P<labelled>(?:{_QUOTE})?,?\s{{1,80}}+(?:{_QUOTE})?(?i:value)(?:{_QUOTE})? ?[=:] ?)"""
     rf"""|(?P<paired>{_QUOTE},\s{{0,80}}+(?=b?{_QUOTE}))"""
-    rf"""|(?P<quoted>{_QUOTE})?\]?[ \t]{{0,40}}+(?P<sign>=>|:=|<-|=(?!=)|:(?![:/]/|:))[ \t]{{0,40}}+"""
-    r"""|(?P<tagged>>)(?=[^<]{1,512}+</)"""
+    rf"""|(?P<quoted>{_QUOTE})?\]?{_COLOUR}{_REMARK}[ \t]{{0,40}}+"""
+    rf"""(?P<sign>=>|:=|<-|->|==(?= ?["'])|=(?!=)|%3[Dd]|:(?![:/]/|:))[ \t]{{0,40}}+{_COLOUR}"""
+    r"""|(?P<tagged>>(?:<!\[CDATA\[)?)(?=[^<]{1,512}+</)"""
     r"""|(?P<spaced>(?: is| was| to)?:?[ \t]{1,40}+)"""
 )
 _LABEL_BEFORE = re.compile(rf"(\w+)(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?$")
@@ -46,7 +65,7 @@ _PAIR_OPENS = re.compile(rf"[(\[]\s*b?{_QUOTE}$")
 _STRING = (
     rf"""(?P<quote>{_QUOTE})(?P<text>(?:\\\\\\"|(?P=quote){{2}}|(?!(?P=quote))(?:\\.|.))*+)(?P=quote)?"""
 )
-_QUOTED = re.compile(rf"[bru]?{_STRING}")
+_QUOTED = re.compile(rf"[bruEN]?{_STRING}")
 _OPENS = re.compile(r"[\w.]{0,60}+[(\[{](?:[^)\]}\"']{0,200}+[\"']|\s*+$)")
 _INSIDE = re.compile(
     rf"(?:{_STRING}|(?P<bare>[\w.+-]++))(?P<names>[ \t]*+[=:])?|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])"
@@ -54,7 +73,7 @@ _INSIDE = re.compile(
 _BRACKETED = re.compile(r"(?:\{(?!\{)([^}\n]*+)\}?|\[([^\]\n]*+)\]?)(?![^\s;,&)\]}\"'])")
 _CODE = re.compile(
     r"""(?:os\.|Sys\.|System\.)?(?:environ|getenv|getpass|input)\b|[\w.]{1,60}\.get\w*\(|[a-z_.]{1,60}\(\)"""
-    r"""|(?:self|args|config|settings)[.\[]|\$?\{\{|\$\(|["'](?:\)| \+ |, )"""
+    r"""|(?:self|args|config|settings|Optional)[.\[]|\$?\{\{|\$\(|["'](?:\)| \+ |, )"""
 )
 _NEXT_FIELD = r"[\w.-]{1,40}+[=:]"
 _STOP = r"&;,<)}\]"
@@ -65,12 +84,13 @@ _WORD = re.compile(
 )
 _WORDS = re.compile(rf"{_WORD.pattern}(?:,? {{1,3}}(?!{_NEXT_FIELD}|[-|(\[]){_WORD.pattern})*+")
 _TO_SEMICOLON = re.compile(r"""[^;=\x00-\x1f"']{1,200}+(?=;(?:[\w ]{1,40}+=|$))""")
-_TO_TAG = re.compile(r"[^<]++")
+_TO_TAG = re.compile(r"(?:(?!\]\]>)[^<])++")
 _PARAMETER = rf"""[\w.-]++=(?:{_QUOTE}[^"'\n]*+["']|[^\s\x00-\x1f;,"'\\]*+)"""
 _COOKIES = re.compile(rf"{_PARAMETER}(?:; ?{_PARAMETER})*+")
 _CREDENTIALS = re.compile(
     rf"(?P<scheme>[A-Za-z][\w-]{{0,40}}+) ++(?P<rest>{_PARAMETER}(?:[,;] ?{_PARAMETER})++|{_WORD.pattern})"
 )
+_WITH_A_DIGIT = re.compile(r"(?=\D*+\d)[^=:/]++=*+")
 _NEXT_LINE = re.compile(r"[ \t]*+\r?\n\s*+")
 _BLOCK_OPENS = re.compile(r"(?:[|>][-+]?)?[ \t]*+(?=\r?\n|$)")
 _BLOCK_LINE = re.compile(
@@ -119,13 +139,17 @@ class _Value:
         at, is_flag = joint.end(), self.name.startswith("-")
         if joint["labelled"]:
             label = _LABEL_BEFORE.search(self.before)
-            return self._any(at, Place.SETTING, _WORD) if label and is_label(label[1]) else at
+            return (
+                self._any(at, Place.SETTING, _WORD)
+                if label and (is_label(label[1]) or label[1] == "type")
+                else at
+            )
         if joint["paired"]:
             return self._second_of_pair(at) if is_flag or _PAIR_OPENS.search(self.before) else at
         if joint["tagged"]:
             return self._match(_TO_TAG, at, Place.SETTING) if self.before[-1:] in "<:" else at
         if joint["spaced"]:
-            return self._argument(at) if is_flag else self._mentioned(at)
+            return self._argument(at) if is_flag else self._mentioned(joint)
         if joint["quoted"]:
             next_line = _NEXT_LINE.match(self.text, at)
             return self._any(next_line.end() if next_line else at, Place.SETTING, _WORD)
@@ -171,21 +195,20 @@ class _Value:
     def _argument(self, at: int) -> int:
         return at if is_option(self.text[at : at + 3].strip()) else self._any(at, Place.SETTING, _WORD)
 
-    def _mentioned(self, at: int) -> int:
+    def _mentioned(self, joint: re.Match[str]) -> int:
         """In a sentence or in SQL, as in: PASSWORD 'x', the password is hunter2."""
-        is_certain = self.secrecy is Secrecy.CERTAIN
-        if found := _QUOTED.match(self.text, at):
-            if is_certain and (not self.name.lower().endswith("secret") or self.name.isupper()):
-                self._judge(*found.span("text"), Place.SETTING)
-        elif (found := _WORD.match(self.text, at)) and self.secrecy >= Secrecy.LIKELY:
-            is_password = is_certain and "pass" in self.name.lower()
-            if (
-                re.fullmatch(r"[^=:/]+=*", found[0])
-                and re.search(r"\d", found[0])
-                and looks_made_up(found[0])
-            ):
-                return self._note(*found.span()) if is_password or len(found[0]) >= 20 else found.end()
-        return found.end() if found else at
+        at = joint.end()
+        # What follows "secret" in a sentence is usually the name of one.
+        is_named = self.name == "secret" and joint[0].isspace()
+        is_certain = self.secrecy is Secrecy.CERTAIN and not is_named
+        quoted = _QUOTED.match(self.text, at)
+        if not (found := quoted or _WORD.match(self.text, at)) or self.secrecy < Secrecy.LIKELY:
+            return at
+        part = "text" if quoted else 0
+        is_odd = _WITH_A_DIGIT.fullmatch(found[part]) and looks_made_up(found[part]) and not is_named
+        if (quoted and is_certain) or (is_odd and (quoted or is_certain or len(found[part]) >= 20)):
+            self._judge(*found.span(part), Place.SETTING)
+        return found.end()
 
     def _second_of_pair(self, at: int) -> int:
         found = _QUOTED.match(self.text, at)

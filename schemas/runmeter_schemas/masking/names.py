@@ -21,11 +21,13 @@ class Place(Enum):
     RECORD = auto()  # the job's own data
 
 
-# Every name that is not NONE holds one of these, or "key".
-STEMS = ("pass", "pw", "secret", "token", "cred", "auth", "cookie", "jwt", "sess")
+# Every name that is not NONE holds one of these stems, or ends in one of these words or in "key".
+PASSWORD_STEMS = ("passw", "passphrase", "passcode", "pwd")
+STEMS = ("secret", "token", "credential", "authori", "cookie", "sessionid", "sessid")
+LAST_WORDS = ("pass", "pw", "auth", "cred", "creds", "jwt", "bearer")
 KEY_KINDS = (
     "api", "access", "private", "priv", "secret", "signing", "encryption", "master", "license", "licence",
-    "subscription", "auth", "app", "client", "consumer", "hmac", "ssh", "shared",
+    "subscription", "auth", "app", "consumer", "hmac", "ssh", "shared",
 )  # fmt: skip
 
 _PASSWORD = r"pass_?(?:word|wort|wd|phrase|code)|pwd"
@@ -41,14 +43,17 @@ _ISSUERS = (
 _SECRECY = [
     (secrecy, re.compile(pattern))
     for secrecy, pattern in (
-        (Secrecy.NONE, r"^_(?:no|ask|prompt|has|is|n|num|max|min|total)_"),
+        (Secrecy.NONE, r"^_(?:no|ask|prompt|has|is|num|max|min|total)_"),
         (Secrecy.NONE, r"_(?:boarding|first|second|third|last|final|next|season|day|bus|tests?|qc)_pass$"),
         (Secrecy.NONE, r"_(?:unexpected|expected|page|next|continuation|sync|resume|idempotency)_token$"),
         (Secrecy.NONE, r"_(?:public|primary|foreign|idempotency|cache|object|partition|sort|row|host)_key$"),
         (Secrecy.LIKELY, rf"_(?:invalid|bad|wrong|incorrect|missing|expired)_(?:{_PASSWORD})$"),
         (Secrecy.CERTAIN, rf"(?:{_PASSWORD}|_pw|secret|{_SECRET_KEY})$"),
         (Secrecy.CERTAIN, rf"_(?:{_LOGINS})_?(?:pass|pw)$|_(?:{_ISSUERS})_?token$"),
-        (Secrecy.LIKELY, r"(?:token|credentials?|_creds?|authori[sz]ation|_auth|cookies?|_jwt|^_pass)$"),
+        (
+            Secrecy.LIKELY,
+            r"(?:token|credentials?|_creds?|authori[sz]ation|_auth|cookies?|_jwt|^_bearer|^_pass)$",
+        ),
         (Secrecy.LIKELY, rf"(?:{_PASSWORD}|secret|{_SECRET_KEY}|_(?:{_ISSUERS})_?token)s$"),
         (Secrecy.LIKELY, rf"(?:{_PASSWORD}|{_SECRET_KEY}|_client_secret|_(?:{_ISSUERS})_token)_"),
         (Secrecy.POSSIBLE, r"_(?:secrets?|token|credentials)_|(?:_pass|_tokens|sessionid|phpsessid)$"),
@@ -66,9 +71,9 @@ _DESCRIPTION = re.compile(
     r"|path|dir|url|uri|endpoint|length|len|size|limit|usage|used|at|on|in|by|date|time|days|age|seconds"
     r"|expires|expiry|expiration|ttl|timeout|status|state|required|enabled|changed|sent|reset|number|no|policy"
     r"|strength|method|mode|source|provider|backend|manager|env|var|field|column|prefix|scopes?|stdin|error"
-    r"|exception|failed|user|username|login|email|host|port|region|domain|encryption|authentication"
-    r"|py|java|js|go|rb|r|sh|sql|txt|csv|ya?ml)$"
+    r"|exception|failed|user|username|login|email|host|port|region|domain|encryption|authentication)$"
 )
+_FILE = re.compile(r"\.(?:py|java|js|json|go|rb|R|sh|sql|txt|csv|ya?ml)$")
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 _LABEL = re.compile(
     r"(?:\w{0,20}[_.]?name|(?:parameter)?key|header|var(?:iable)?|param(?:eter)?|field|setting|option|property)",
@@ -78,7 +83,7 @@ _LABEL = re.compile(
 _PLACEHOLDER = re.compile(
     r"(?i:null|none|nil|n/?a|nan|undefined|true|false|yes|no"
     r"|[<\[(]?(?:redacted|hidden|masked|not set|empty)[>\])]?)"
-    r"|\**|[?-]|%s|%\(\w+\)s|\{\}|\$[A-Z_]+|\$\{\w+\}|\$?\{\{[^{}]*\}\}"
+    r"|\**|[?-]|%s|%\(\w+\)s|\{\}|\$\d|:[a-z_]+|\$[A-Z_]+|\$\{\w+\}|\$?\{\{[^{}]*\}\}"
 )
 _PATH = re.compile(r"(?:~|\.{0,2})/(?:[a-z_.-]*|(?:[a-z.][a-z\d_.-]*|Users|Volumes)/.*)|[A-Za-z]:\\.*")
 _STATUS = re.compile(
@@ -86,16 +91,16 @@ _STATUS = re.compile(
     r"|incorrect|wrong|missing|required|optional|expired|denied|refused|rejected|approved|granted|accepted"
     r"|declined|pending|changed|updated|reset|rotated|loaded|valid|success|passed|skipped|complete|completed"
     r"|(?:en|dis)abled|unknown|unset|empty|default|include|connection|permission|access|authentication"
-    r"|timeout|timed|field|this field)(?:[.,:;]? .*|\.?)",
+    r"|timeout|timed|field|this field|started|running|finished|took|kerberos|oauth2?|str)(?:[.,:;]? .*|\.?)",
     re.IGNORECASE,
 )
 _FIGURES = r"[-+$]?\d[\d.,:/TZ+-]*"
 _PLAIN_WORD = re.compile(
     rf"[(\['\"<]*(?:.{{0,4}}|{_FIGURES}|[A-Z]{{2,4}}-\d+|[a-z]+(?:://|@[a-z.-]+\.)[a-z].*"
     r"|(?:[A-Z]?[a-z]{1,13}|[A-Z]{1,13})(?:[-_'.](?:[a-z]{1,13}|[A-Z]{1,13}))?|(?:[A-Z][a-z]{2,13}){2,4}"
-    r"|[^\x00-\x7f]{1,20})[)\]'\">.,:;!?]*"
+    r"|[^\x00-\x7f]{1,20}|[A-Za-z.]+(?:Error|Exception)|OAuth2)[)\]'\">.,:;!?]*"
 )
-_TOO_SLIGHT = re.compile(r"[A-Za-z]{1,5}|[-+]?\d{1,5}(?:\.\d+)?|\d{4}-\d\d-\d\d.*")
+_TOO_SLIGHT = re.compile(r"[A-Za-z]{1,5}|[-+]?\d{1,5}(?:[./]\d+)?|\d{4}-\d\d-\d\d.*")
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[A-Za-z\d]{16})[A-Za-z\d+/_=-]{24,}")
 
 
@@ -107,7 +112,7 @@ def _words(name: str) -> str:
 @lru_cache(maxsize=4096)
 def _secrecy_of(name: str) -> Secrecy:
     words = _QUALIFIERS.sub("", _words(name))
-    if _DESCRIPTION.search(words):
+    if _DESCRIPTION.search(words) or _FILE.search(name):
         return Secrecy.NONE
     return next((secrecy for secrecy, pattern in _SECRECY if pattern.search(words)), Secrecy.NONE)
 

@@ -1,6 +1,7 @@
 """Secrets that need no name: they have a shape of their own, or a fixed place in a URL or a statement."""
 
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -30,6 +31,13 @@ def _is_no_phrase(token: str) -> bool:
     return not re.fullmatch(r"(?:(?:[a-z]{1,14}+\d{0,2}+|\d{1,8}+)(?:[-_.]|$))++", token) or token.startswith(
         "xox"
     )
+
+
+def _is_a_login(encoded: str) -> bool:
+    """user:password, in Base64."""
+    digits = encoded.rstrip("=")
+    decoded = b64decode(digits[: len(digits) // 4 * 4])
+    return re.fullmatch(rb"[!-~]*:.*", decoded) is not None
 
 
 def _shape(hint: str, sign: str, pattern: str, confirm: Callable[[str], bool] = bool) -> Shape:
@@ -99,11 +107,13 @@ TOKENS = [
 ]
 PHRASES = [
     _shape("bearer", "bearer", r"bearer[ \t]++((?![a-z]{1,14}+(?![\w~+/=-]|\.\w)|[a-z_]++=\w)[\w.~+/=-]++)"),
+    _shape("basic", r"basic [a-z0-9+/]{8}", r"(?a)\bbasic ([a-z\d+/]{8,}+={0,2})", _is_a_login),
     _shape(
-        "basic",
-        r"basic [a-z0-9+/]{12}",
-        r"\b(?-i:Basic) ((?=[a-z]*+[\d+=]|(?-i:(?:[a-z]*+[A-Z]){5}))[a-z\d+/]{12,}+={0,2})",
+        "auth(",
+        r"auth\(",
+        r"""auth\((?:'[^'\n]*+'|"[^"\n]*+"|\w++), ?(?:'([^'\n]++)|"([^"\n]++))""",
     ),
+    _shape("account.key.", r"account\.key\.", r"account\.key\.[\w.-]{1,200}+[= ]++([\w+/]{20,}+=*+)"),
     _shape(
         "private key",
         "private key(?: block)?-",
@@ -127,8 +137,8 @@ PHRASES = [
         "@",
         r"/[^\s/@]{1,128}+@",
         r"""(?<![^\s"'=(,])[a-z][\w$#]{0,40}+/([^\s/@]{1,128}+)@"""
-        r"""(?!(?:v?\d[\w.]{0,8}|sha\d+:\w*|[\da-f]{7,64}|main|master"""
-        r"""|latest|next|head|stable|develop|beta)(?![\w.:/-]))(?=//|\(|[\w.-]++[:/]\w|[\w-]++(?!\.\w))""",
+        r"""(?!(?:v?\d++(?:\.\w++){0,2}|sha\d+:\w*|[\da-f]{6,64}|main|master"""
+        r"""|latest|next|head|stable|develop|beta)(?![\w.:/-]))(?=//|\(|\d++\.\d|[\w.-]++[:/]\w|[\w-]++(?!\.\w))""",
     ),
     _shape(
         "@",
@@ -139,6 +149,6 @@ PHRASES = [
     _shape(
         "@",
         r"@(?:tcp\(|unix\(|[a-z0-9_.-]{1,100}+:[0-9])",
-        r"""(?<![^\s"'=(,])(?!jdbc)\w{1,64}+:(?!//)([^\s@]{1,128}+)@(?:tcp\(|unix\(|(?!sha\d)[\w.-]{1,100}+:\d{4,5}\b)""",
+        r"""(?<![^\s"'=(,])(?!jdbc|mailto|\d)\w{1,64}+:(?!//)([^\s@]{1,128}+)@(?:tcp\(|unix\(|(?!sha\d)[\w.-]{1,100}+:\d{4,5}\b)""",
     ),
 ]

@@ -25,6 +25,7 @@ for _hint, _sign, _rule in _SIGNS:
 _NEEDLESS_ESCAPE = r"\\u00[2-7]|\\/"
 _BY_HINT["\\"].append((re.compile(_NEEDLESS_ESCAPE), lambda text: ()))
 
+_HINTS = tuple(_BY_HINT)
 _ANY_SIGN = "|".join(dict.fromkeys([*(sign for _, sign, _ in _SIGNS), _NEEDLESS_ESCAPE]))
 # For engines that never backtrack, such as Polars' and Arrow's: they have no possessive repeats, and bounded
 # ones only cost them memory.
@@ -36,7 +37,8 @@ SUSPECT_PATTERN = "(?i)" + re.sub(
 def rules_for(text: str) -> list[Finder]:
     """The rules that may find something in it."""
     lowered = text.lower()
-    hints = filter(lowered.__contains__, _BY_HINT)
+    if not (hints := [hint for hint in _HINTS if hint in lowered]):
+        return []
     return list(
         dict.fromkeys(rule for hint in hints for sign, rule in _BY_HINT[hint] if sign.search(lowered))
     )
