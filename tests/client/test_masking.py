@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -92,6 +93,13 @@ def test_it_leaves_ordinary_arguments_alone(command):
 @pytest.mark.parametrize("record", table.ORDINARY_RECORDS)
 def test_it_leaves_ordinary_records_alone(record):
     assert mask_record(record, "rows") == record
+
+
+def test_the_examples_of_the_manual_are_true():
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    examples = dict(re.findall(r"\| `(.+)` \| `(.+\*\*\*.*)` \|", page))
+    assert len(examples) == 12
+    assert {written: mask(written) for written in examples} == examples
 
 
 def test_a_name_loses_only_what_is_a_secret_anywhere():
