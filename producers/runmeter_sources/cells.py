@@ -80,6 +80,8 @@ def integer(value: Any, column: str) -> int | None:
 
 
 def count(value: Any, column: str) -> int | None:
+    if type(value) is int and 0 <= value < 2**63:
+        return value
     number = integer(value, column)
     if number is not None and number < 0:
         raise BadRow(f"{column} must not be negative, and is {number}")

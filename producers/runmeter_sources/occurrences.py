@@ -35,10 +35,11 @@ class Occurrences:
         recent = self._recent
         self.last_ts = ts
         if ts > self._latest_ts:
-            self._latest_ts, seen = ts, recent.get(number)
-        elif not (seen := recent.get(number) or self._older.get(number)) and ts <= self._archived_until:
-            seen = self._archive.count(number)
-        if seen:
+            self._latest_ts = ts
+        may_be_seen = number in recent or number in self._older or ts <= self._archived_until
+        if may_be_seen and (
+            seen := recent.get(number) or self._older.get(number) or self._archive.count(number)
+        ):
             recent[number] = seen + 1
             return content_number(str(number), str(seen))
         recent[number] = 1

@@ -160,8 +160,11 @@ class _Tables:
         if all(isinstance(item, dict) for item in items):
             self.events.append(Event(meter, self.ts, "meter", part=meter, label=label, count=len(items)))
         self._sizes.append(f"{label} ({len(items):,} {'record' if len(items) == 1 else 'records'})")
-        for position, item in enumerate(items):
-            record = mask_record(to_json(item if isinstance(item, dict) else {name: item}), label)
+        records = [to_json(item if isinstance(item, dict) else {name: item}) for item in items]
+        table = f"[{','.join(records)}]"
+        if mask_record(table, label) != table:  # one look at a table is quicker than one at each record
+            records = [mask_record(record, label) for record in records]
+        for position, record in enumerate(records):
             self._add_record(content_number(str(meter), str(position)), label, meter, record_pieces(record))
         return f"{'#' if _is_table(items) else '='}{meter}"
 

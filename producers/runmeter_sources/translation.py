@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from runmeter.settings import SettingError
-from runmeter_schemas.codec import encode_within_limit
+from runmeter_schemas.codec import encode, encode_within_limit
 from runmeter_schemas.events import Event, Message, Refusal, RunHeader
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_sources.cells import BadRow, Unreadable, safe_name
@@ -70,12 +70,9 @@ class Translation:
 
         Steps are masked here, since identities are made from their names.
         """
-        events = [
-            one
-            if not one.step or (step := safe_name(one.step)) == one.step.strip()
-            else replace(one, step=step)
-            for one in events
-        ]
+        for step in {event.step for event in events}:
+            if step and (masked := safe_name(step)) != step:
+                events = [replace(one, step=masked) if one.step == step else one for one in events]
         if run.parent_step:
             run = replace(run, parent_step=safe_name(run.parent_step))
         check_sendable(run, events)
@@ -143,7 +140,9 @@ class _Row:
 
 def check_sendable(run: RunHeader, events: list[Event]) -> None:
     """Raise now, while the row is known, for what would fail to be encoded or would fit no message."""
-    if max(map(len, encode_within_limit(Message(run, events)))) > MAX_MESSAGE_BYTES:
+    message = Message(run, events)
+    is_large = len(encode(message)) > MAX_MESSAGE_BYTES
+    if is_large and max(map(len, encode_within_limit(message))) > MAX_MESSAGE_BYTES:
         raise BadRow(f"the row makes an event of over {MAX_MESSAGE_BYTES:,} bytes")
 
 

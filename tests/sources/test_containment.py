@@ -84,7 +84,7 @@ FORMS = {
 STAGES = {
     "reading its time": (clock.Clock, "read"),
     "masking": (cells, "mask"),
-    "encoding": (translation, "encode_within_limit"),
+    "encoding": (translation, "encode"),
 }
 
 

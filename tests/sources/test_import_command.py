@@ -123,12 +123,16 @@ def test_a_sqlite_file_with_epoch_milliseconds(store):
     ]
 
 
-def test_over_http_identical_rows_are_told_apart_by_request_or_key(server, unique):
+def test_a_body_counts_once_however_it_is_repeated_unless_it_has_a_key(server, tmp_path, unique):
     row = {"moment": "2026-03-14 02:00:00", "pid": "p", "job": unique, "label": "rows", "count": 1}
     path = "/api/v1/raw/talend?timezone=Europe/Paris"
-    for headers in (None, None, {"Idempotency-Key": "k"}, {"Idempotency-Key": "k"}):
-        assert server.request(path, {"data": [row, row]}, headers=headers)[0] == 200
     query = f"SELECT count, toHour(first_seen_at) FROM meters JOIN runs USING run_id WHERE job = '{unique}'"
+    for _ in range(2):
+        assert server.request(path, {"data": [row, row]})[0] == 200
+    server.cli("import", "-", "--timezone", "Europe/Paris", input=json_lines(row, row))
+    assert server.rows(query) == [(2, 1)]
+    for key in "aab":
+        assert server.request(path, {"data": [row, row]}, headers={"Idempotency-Key": key})[0] == 200
     assert server.rows(query) == [(6, 1)]
     status, answer = server.request(path, [row, {"moment": "x"}, lineage("START")])
     assert (status, [one["origin"][-6:] for one in answer["refused"]]) == (422, ["item 2", "item 3"])

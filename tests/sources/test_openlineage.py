@@ -7,6 +7,7 @@ from openlineage.client.event_v2 import Job, OutputDataset, Run, RunEvent, RunSt
 from openlineage.client.facet_v2 import error_message_run, output_statistics_output_dataset, parent_run
 
 from tests.sources.support import json_lines, lineage
+from tests.support.store import put
 
 
 def output(rows, name="/lake/orders", namespace="s3://data"):
@@ -171,3 +172,11 @@ def test_the_real_client(request, route, unique, tmp_path):
     server.expect(
         f"SELECT step, label, count FROM meters WHERE run_id = '{ids['dag']}'", [("orders", "written", 7)]
     )
+
+
+def test_only_imported_runs_are_marked_as_such(store):
+    store.load(json_lines(lineage("FAIL", run="from a file")))
+    put(store.warehouse, json.dumps(lineage("FAIL", run="live")).encode(), source="openlineage")
+    assert store.rows("SELECT run_id FROM runs WHERE JSONExtractBool(details, 'imported')") == [
+        ("from a file",)
+    ]

@@ -19,6 +19,7 @@ _RANKS: dict[tuple[Outcome, bool], int] = {
     ("failure", False): 4,
     ("failure", True): 5,
 }
+_COUNTERS = [(label, f"transformlines{label}", f"transformLines{label.title()}") for label in model.COUNTERS]
 
 
 class _Snapshot(NamedTuple):
@@ -95,10 +96,7 @@ class HopSnapshots:
             return
         copy = cells.count(row.get("transformcopynr"), "transformCopyNr") or 0
         alias = model.alias(text(row.get("transformlogchannelid")))
-        totals = {
-            label: cells.count(row.get(f"transformlines{label}"), f"transformLines{label.title()}")
-            for label in model.COUNTERS
-        }
+        totals = {label: cells.count(row.get(key), column) for label, key, column in _COUNTERS}
         yield from model.meters(step, copy, totals, snapshot.ts, snapshot.written)
         if start := self._time(row, "transformStart", snapshot.start or 0):
             seq = content_number("start", step, str(copy), text(row["transformstart"]))

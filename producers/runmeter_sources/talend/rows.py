@@ -29,6 +29,7 @@ _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "st
 _RUNS_REMEMBERED = 4000
 
 _name = lru_cache(maxsize=4096)(safe_name)
+_integer = lru_cache(maxsize=1024)(cells.integer)  # for priorities and codes, of which there are few
 
 
 def columns_for(row: Sequence[str]) -> tuple[str, ...] | None:
@@ -159,7 +160,7 @@ class TalendRows:
     def log(self, row: list[str]) -> None:
         moment, pid, root, father, project, job, context, priority, channel, origin, message, code = row
         run = self._run((pid, father, root, "", project, job, "", "", context), moment)
-        rank = cells.integer(priority, "priority")
+        rank = _integer(priority, "priority")
         # Cut after a separator of its own, a message would seem to be followed by the code.
         opening = message.partition(";")[0].partition("|")[0]
         event = Event(
@@ -170,7 +171,7 @@ class TalendRows:
             TALEND_PRIORITIES.get(rank) or ("warning" if channel == "tWarn" else "error"),
             safe_text(message),
             label=_name(channel) or None,
-            code=cells.integer(code, "code"),
+            code=_integer(code, "code"),
             data=None if rank in TALEND_PRIORITIES else to_json({"priority": rank}),
             order=run.order,
         )
@@ -185,7 +186,6 @@ class TalendRows:
             if (run := self._older_runs.get(columns)) is None:
                 ts, zone = self.clock.read(moment, "moment")
                 run = _Run(_header(columns, zone), columns)
-                check_sendable(run.header, [])
                 self.out.continue_after_rotation(moment, ts, self.is_built_in)
             self._runs[columns] = run
         if moment == run.moment:
