@@ -14,18 +14,14 @@ import msgspec
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import DatabaseError
 
-from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse, WarehouseError, explained
+from runmeter_warehouse.allowance import MAX_ANSWER_BYTES, Allowance
+from runmeter_warehouse.allowance import QueryError as QueryError
+from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse
+from runmeter_warehouse.errors import WarehouseError, explained
 
 MAX_QUERY_BYTES = 60_000
-MAX_ANSWER_BYTES = 128 * 2**20  # as JSON, which takes several times that to decode
 QUERIES_AT_ONCE = 4
 TURN_WAIT_S = 5
-LIMITS = {
-    "max_execution_time": 30,
-    "max_memory_usage": 2 * 2**30,
-    "max_result_rows": 1_000_000,
-    "max_result_bytes": MAX_ANSWER_BYTES,
-}
 OUTPUT = {
     "date_time_output_format": "iso",
     "output_format_json_quote_64bit_integers": 0,
@@ -52,10 +48,6 @@ _WRAPPING = re.compile(r"^.*?DB::Exception: |:? In scope SELECT formatQuerySingl
 _turns = threading.Semaphore(QUERIES_AT_ONCE)
 
 
-class QueryError(Exception):
-    """The query is wrong, not allowed, or past a limit."""
-
-
 class Column(msgspec.Struct):
     name: str
     type: str
@@ -66,33 +58,40 @@ class Answer(msgspec.Struct):
     data: list[dict[str, Any]]
 
 
-def run_sql(warehouse: Warehouse, sql: str, *, limit: int | None = None) -> Answer:
+def run_sql(
+    warehouse: Warehouse, sql: str, allowance: Allowance | None = None, *, limit: int | None = None
+) -> Answer:
     """Returns `limit` rows at most. Raises QueryError, or WarehouseError if ClickHouse is away or busy."""
     if len(sql.encode()) > MAX_QUERY_BYTES:
         raise QueryError(f"the query is over the limit of {MAX_QUERY_BYTES:,} bytes")
     if not _turns.acquire(timeout=TURN_WAIT_S):
         raise WarehouseError(f"{QUERIES_AT_ONCE} queries are already running; try again")
     try:
-        return _answer(warehouse, sql, limit)
+        return _answer(warehouse, sql, allowance or Allowance(), limit)
     finally:
         _turns.release()
 
 
-def _answer(warehouse: Warehouse, sql: str, limit: int | None) -> Answer:
+def _answer(warehouse: Warehouse, sql: str, allowance: Allowance, limit: int | None) -> Answer:
     with explained():
-        client = _restricted_client(warehouse)
+        client = _restricted_client(warehouse, allowance)
     try:
-        with explained(), closing(client):
+        with allowance.querying(), explained(), closing(client):
             query = _checked(warehouse, client, sql, limit)
-            if len(text := client.raw_query(query, fmt="JSON")) > MAX_ANSWER_BYTES:
-                raise QueryError(f"the answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MiB")
+            most = min(MAX_ANSWER_BYTES, allowance.left)
+            # Without the wait, a server that fails midway has already answered 200.
+            with client.raw_stream(query, None, {"wait_end_of_query": 1}, "JSON") as stream:
+                text = stream.read(most + 1)
+            if len(text) > most:
+                raise allowance.exceeded(f"its answer is over {most // 2**20} MiB")
+            allowance.spend(sum(map(text.count, b",[{")), len(text))
             return msgspec.json.decode(text, type=Answer)
     except WarehouseError as error:
         raise QueryError(_WRAPPING.sub("", str(error))) from error
 
 
-def _restricted_client(warehouse: Warehouse) -> Client:
-    settings = {**SESSION_SETTINGS, **LIMITS, **OUTPUT}
+def _restricted_client(warehouse: Warehouse, allowance: Allowance) -> Client:
+    settings = {**SESSION_SETTINGS, **allowance.limits(warehouse.embedded), **OUTPUT}
     if not warehouse.embedded:
         return warehouse.connect(
             url=warehouse.settings.get("CLICKHOUSE_READER"), settings={**settings, "readonly": 1}

@@ -16,7 +16,7 @@ from runmeter_warehouse.connection import Row
 from runmeter_warehouse.sandbox import MAX_QUERY_BYTES, run_sql
 from runmeter_web import lineage, listing, tree
 from runmeter_web.explain import Explanation, explain
-from runmeter_web.reader import Reader
+from runmeter_web.reader import Reader, respond
 from runmeter_web.sessions import sign_in_path
 
 
@@ -28,8 +28,9 @@ class Json(JSONResponse):
 async def sql(request: Request) -> Response:
     request.app.state.tokens.require(request, "read")
     query = (await read_body(request, MAX_QUERY_BYTES)).decode(errors="replace")
-    answer = await run_in_threadpool(run_sql, request.app.state.warehouse, query)
-    return Json(answer.data)
+    return await run_in_threadpool(
+        respond, request, lambda reader: Json(run_sql(reader.warehouse, query, reader.allowance).data)
+    )
 
 
 def queries(request: Request, reader: Reader) -> list[Row]:
@@ -88,7 +89,7 @@ def parameters_in(request: Request, name: str) -> dict[str, Any]:
 def _route(path: str, answer: Callable[[Request, Reader], object]) -> Route:
     def endpoint(request: Request) -> Response:
         request.app.state.tokens.require(request, "read")
-        return Json(answer(request, Reader(request.app.state.warehouse)))
+        return respond(request, lambda reader: Json(answer(request, reader)))
 
     return Route(f"/api/v1/{path}", endpoint)
 

@@ -58,7 +58,7 @@ def resolve_aliases(reader: Reader, runs: Sequence[Row]) -> Sequence[Row]:
         seen_at = run["first_seen_at"]
         candidates = [
             (
-                abs(int(((owner["seen_at"] or seen_at) - seen_at).total_seconds())),
+                abs((owner["seen_at"] or seen_at) - seen_at),
                 owner["run_id"],
                 owner["step"],
             )

@@ -1,17 +1,18 @@
 """Ask the named queries on a reader's behalf: within limits, and remembering what was asked."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from runmeter_warehouse import catalog
+from runmeter_warehouse.allowance import Allowance, within_allowance
 from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.sandbox import LIMITS
 
 # A ClickHouse server takes 128 KiB in one parameter.
 MAX_LIST_BYTES = 100_000
-SHORT_ID = 8  # as lists print one
 
 
 class Rows(list[Row]):
@@ -24,14 +25,20 @@ class Rows(list[Row]):
 
 
 class Reader:
-    def __init__(self, warehouse: Warehouse) -> None:
+    def __init__(self, warehouse: Warehouse, allowance: Allowance | None = None) -> None:
         self.warehouse = warehouse
+        self.allowance = allowance or Allowance()
 
     def ask(self, name: str, /, **given: Any) -> Rows:
         parameters = catalog.complete(name, given)
-        with self.warehouse.client() as client:
-            answer = client.query(catalog.named_query(name), parameters, settings=LIMITS)
-            return Rows(answer.named_results(), name, parameters)
+        limits = self.allowance.limits(self.warehouse.embedded)
+        with self.allowance.querying(), self.warehouse.client() as client:
+            answer = client.query(catalog.named_query(name), parameters, settings=limits)
+            cells = list(answer.result_columns)
+            text = sum(len(cell) for column in cells for cell in column if type(cell) is str)
+            self.allowance.spend(sum(map(len, cells)), text)
+        rows = (dict(zip(answer.column_names, row, strict=True)) for row in zip(*cells, strict=True))
+        return Rows(rows, name, parameters)
 
     def about(self, name: str, values: Iterable[str], parameter: str = "run_ids") -> Rows:
         """Ask about any number of runs, or aliases. None costs nothing."""
@@ -40,7 +47,7 @@ class Reader:
         return Rows(rows, name, {parameter: batches[0] if batches else []})
 
     def find_run(self, text: str) -> str:
-        """The id of the one run that `text` names: in full, by its start, by its tool's id, or by its job."""
+        """The id of the one run that `text` names: in full, by its job, by its tool's id, or by its start."""
         ids: list[str] = [row["run_id"] for row in self._named(text)] if text else []
         if not ids:
             raise HTTPException(404, f"no run has an id that starts with {text!r}, and no job has that name")
@@ -49,11 +56,17 @@ class Reader:
         return ids[0]
 
     def _named(self, text: str) -> Rows:
-        found = self.ask("runs_by_prefix", prefix=text) or self.ask("runs_by_source_id", source_id=text)
-        # A job called `db` or `feed` is more likely meant than an id that happens to start so.
-        if found and (len(text) >= SHORT_ID or found[0]["run_id"] == text):
-            return found
-        return self.ask("run_list", job=text, limit=1) or found
+        """A whole name wins over the start of one."""
+        started = self.ask("runs_by_prefix", prefix=text)
+        if started and started[0]["run_id"] == text:
+            return started
+        newest = self.ask("run_list", job=text, limit=1)
+        return newest or self.ask("runs_by_source_id", source_id=text) or started
+
+
+def respond(request: Request, response: Callable[[Reader], Response]) -> Response:
+    """Make a response within the memory that readers may have. It may be begun twice."""
+    return within_allowance(lambda allowance: response(Reader(request.app.state.warehouse, allowance)))
 
 
 def _batches(values: Iterable[str]) -> Iterator[list[str]]:

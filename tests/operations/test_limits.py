@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
@@ -14,7 +15,13 @@ import pytest
 from runmeter_schemas.codec import FRAMES_TYPE, avro_prefix
 from runmeter_schemas.limits import MAX_REQUEST_BYTES
 from runmeter_streams.gateway import MAX_HELD_BYTES
+from runmeter_warehouse.allowance import QueryError, within_allowance
+from runmeter_warehouse.free_memory import free_memory
+from runmeter_warehouse.sandbox import run_sql
+from runmeter_web.reader import Reader
+from tests.operations.samples import a_run
 from tests.support.server import eventually
+from tests.support.store import put
 
 EVENT = {"run_id": "fine", "kind": "heartbeat"}
 DEEP = b"[" * 100_000 + b"]" * 100_000
@@ -113,3 +120,65 @@ def test_a_client_over_the_rate_is_told_to_wait_and_loses_nothing(launch):
         lambda: server.request("/api/v1/sql", b"SELECT status FROM runs", "read"),
         (200, [{"status": "success"}]),
     )
+
+
+def test_queries_fail_before_the_server_does_and_ingestion_goes_on(capped):
+    heavy = [
+        "SELECT length(groupArray(toString(number) || repeat('x', 200))) FROM numbers(9000000)",
+        "SELECT length(groupArray(number)) FROM numbers(1000000000)",
+        "SELECT repeat('x', 100000) FROM numbers(100000)",
+        # This one is small in ClickHouse, and large as Python's objects.
+        "SELECT arrayMap(x -> 1, range(1000)) FROM numbers(3000)",
+    ]
+    with ThreadPoolExecutor(len(heavy)) as pool:
+        answers = pool.map(lambda query: capped.request("/api/v1/sql", query.encode(), "read"), heavy)
+        assert capped.request("/api/v1/events", EVENT)[0] == 200
+        for status, answer in answers:
+            assert status == 400
+            assert "MiB of memory" in answer["error"]
+    assert capped.rows("SELECT run_id FROM runs WHERE run_id = 'fine'") == [("fine",)]
+
+
+def test_a_request_that_outgrows_a_small_allowance_waits_for_the_large_one(warehouse):
+    begun, outgrown, sizes = threading.Event(), threading.Event(), []
+
+    def hold(_):
+        begun.set()
+        outgrown.wait(60)
+
+    def large_answer(allowance):
+        sizes.append(allowance.size)
+        try:
+            return run_sql(warehouse, "SELECT repeat('x', 1000000) FROM numbers(40)", allowance).data
+        finally:
+            outgrown.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(within_allowance, hold)
+        begun.wait(60)
+        assert len(within_allowance(large_answer)) == 40
+    assert len(sizes) == 2
+    assert sizes[0] < sizes[1]
+
+
+def test_the_answers_of_a_page_share_one_allowance(warehouse):
+    put(warehouse, a_run("a", note="x" * 10_000))
+    reader = Reader(warehouse)
+    reader.allowance.left = 400_000
+    assert len(reader.ask("run_logs", run_id="a")) == 1
+    with pytest.raises(QueryError, match="its answer is too large"):
+        for _ in range(10):
+            reader.ask("run_logs", run_id="a")
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/jobs/one", "jobs/memory.max"), ("4:memory:/host", "memory/memory.limit_in_bytes")],
+)
+def test_a_cgroup_limits_the_memory_of_queries(tmp_path, line, file):
+    (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")
+    (tmp_path / "jobs/one").mkdir(parents=True)
+    (tmp_path / "jobs/one/memory.max").write_text("max\n")
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("1000000\n")
+    assert free_memory(tmp_path, tmp_path) == 1_000_000

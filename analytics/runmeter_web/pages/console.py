@@ -9,8 +9,9 @@ from starlette.responses import Response
 
 from runmeter_schemas.display import json_object, write_csv
 from runmeter_warehouse import catalog
+from runmeter_warehouse.allowance import MAX_ROWS, QueryError
 from runmeter_warehouse.connection import Row
-from runmeter_warehouse.sandbox import LIMITS, QueryError, run_sql
+from runmeter_warehouse.sandbox import run_sql
 from runmeter_web.api import named_in_path, parameters_in
 from runmeter_web.pages.frame import Context, filters
 from runmeter_web.reader import Reader
@@ -34,7 +35,7 @@ def show(request: Request, reader: Reader) -> Context:
     # A link from another site fills the console in, and the reader decides whether to run it.
     if sql.strip() and not from_elsewhere(request):
         try:
-            context["answer"] = run_sql(reader.warehouse, sql, limit=SHOWN_ROWS + 1)
+            context["answer"] = run_sql(reader.warehouse, sql, reader.allowance, limit=SHOWN_ROWS + 1)
         except QueryError as error:
             context |= {"error": str(error), "status_code": 400}
     return context | {"most": SHOWN_ROWS}
@@ -53,11 +54,15 @@ def export(request: Request, reader: Reader) -> Response:
     if "name" in request.path_params:
         parameters = parameters_in(request, name := named_in_path(request))
         if parameters.get("limit", 0) is None:
-            parameters["limit"] = LIMITS["max_result_rows"] + 1
+            parameters["limit"] = MAX_ROWS + 1
         rows = reader.ask(name, **parameters)
     else:
-        name, rows = "query", run_sql(reader.warehouse, request.query_params.get("q", "")).data
+        name, rows = (
+            "query",
+            run_sql(reader.warehouse, request.query_params.get("q", ""), reader.allowance).data,
+        )
     if name == "run_records":
+        reader.allowance.spend(sum(row["record"].count(",") + 1 for row in rows), 0)
         rows = [json_object(row["record"]) for row in rows]
     write_csv(rows, text := io.StringIO())
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}.csv"'}

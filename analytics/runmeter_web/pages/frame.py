@@ -13,23 +13,25 @@ from runmeter_schemas.display import LEVELS, levels_from, span_of
 from runmeter_warehouse import catalog
 from runmeter_warehouse.catalog import ParameterError
 from runmeter_web.problems import EXPECTED, describe
-from runmeter_web.reader import Reader
+from runmeter_web.reader import Reader, respond
 from runmeter_web.rendering import here, render
 
 Context = dict[str, Any]
 
 
 def page(path: str, template: str, view: Callable[[Request, Reader], Context | Response]) -> Route:
+    def response(request: Request, reader: Reader) -> Response:
+        if isinstance(answer := view(request, reader), Response):
+            return answer
+        return render(request, template, answer, answer.get("status_code", 200))
+
     def endpoint(request: Request) -> Response:
         try:
             if not request.app.state.sessions.admits(request):
                 return sign_in_form(request, here(request))
-            answer = view(request, Reader(request.app.state.warehouse))
+            return respond(request, lambda reader: response(request, reader))
         except EXPECTED as error:
             return problem(request, error)
-        if isinstance(answer, Response):
-            return answer
-        return render(request, template, answer, answer.get("status_code", 200))
 
     return Route(path, endpoint)
 
