@@ -1,94 +1,86 @@
 """Erasure has two halves: write tombstones, then `purge` whatever they name. Either can be repeated."""
 
-import time
-from collections.abc import Sequence
+from runmeter_warehouse import tombstones
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.copies import bury_copies, purge_copies
+from runmeter_warehouse.letters import PAYLOAD_KEY
+from runmeter_warehouse.purge_watch import forget_runs, purge_watch
+from runmeter_warehouse.retention import BY_AGE
+from runmeter_warehouse.tables import literal_lists, moment, mutate, select_ids
+from runmeter_warehouse.tombstones import FORMER, STATES
+from runmeter_warehouse.tombstones import bury as bury
 
-import pyarrow as pa
-from clickhouse_connect.driver.binding import format_query_value
-
-from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.tables import data_tables, literal_lists, moment, mutate
-
-# The run that a refused JSON message or flat event names.
-_RUN_OF_PAYLOAD = r'(?:"run_id"|"run"\s*:\s*\{\s*"id")\s*:\s*("(?:[^"\\]|\\.)*")'
-
-
-def tombstones_since(warehouse: Warehouse, received_at: int) -> pa.Table:
-    """Those that can concern something received at this time or later."""
-    with warehouse.client() as client:
-        return client.query_arrow(
-            "SELECT toString(t.subject) AS subject, run_id, emitter, number, "
-            "toUnixTimestamp64Micro(t.through) AS through "
-            f"FROM tombstones AS t WHERE t.through >= {moment(received_at)}",
-            use_strings=True,
-        )
-
-
-def bury(warehouse: Warehouse, subject: str, keys: Sequence[Row], through: int | None = None) -> None:
-    """Each key gives those of `run_id`, `emitter` and `number` that the subject needs."""
-    times = pa.array([through or time.time_ns() // 1000] * len(keys), pa.timestamp("us", "UTC"))
-    columns = {name: [key[name] for key in keys] for name in keys[0]} if keys else {}
-    warehouse.insert("tombstones", pa.table({"subject": [subject] * len(keys), "through": times, **columns}))
-
-
-def bury_runs(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
-    """With the dead letters that name them."""
-    bury(warehouse, "run", [{"run_id": run_id} for run_id in run_ids])
-    named = f"JSONExtractString(extract(payload, {format_query_value(_RUN_OF_PAYLOAD)}))"
-    for ids in literal_lists(run_ids):
-        # In Avro, the id and its length follow a prefix of 10 bytes.
-        in_avro = f"arrayExists(run -> position(payload, run) IN (12, 13), {ids})"
-        bury_refusals(warehouse, f"{named} IN {ids} OR (startsWith(payload, '\\xC3\\x01') AND {in_avro})")
-
-
-def bury_refusals(warehouse: Warehouse, condition: str) -> None:
-    bury(warehouse, "refusal", warehouse.select(f"SELECT id AS number FROM refusals WHERE {condition}"))
+_DERIVED = ("run_index", "step_folds", "meter_folds")
 
 
 def purge(warehouse: Warehouse) -> list[str]:
-    """Delete all that the tombstones name. Returns the erased runs that have had events since."""
-    _purge_by_key(warehouse, "event", "events", "(run_id, emitter, seq)", "(run_id, emitter, number)")
-    _purge_by_key(warehouse, "refusal", "refusals", "id", "number")
-    for row in warehouse.select(
-        "SELECT subject, toUnixTimestamp64Micro(max(through)) AS at FROM tombstones "
-        "WHERE subject NOT IN ('run', 'event', 'refusal') GROUP BY subject"
-    ):
-        expired = f"received_at <= {moment(row['at'])}"
-        if row["subject"] == "refusals":
+    """Delete all that the tombstones name. Returns the runs that have had events since theirs."""
+    if not warehouse.select("SELECT 1 FROM tombstones LIMIT 1"):
+        return []
+    _purge_events(warehouse)
+    _purge_letters(warehouse)
+    _extend_to_latecomers(warehouse)
+    purged, survivors = _purge_runs(warehouse)
+    if purge_copies(warehouse) or purged:
+        tombstones.note_purge(warehouse)
+    purge_watch(warehouse)
+    return survivors
+
+
+def _purge_events(warehouse: Warehouse) -> None:
+    """Copies are found by their summaries, so that comes first."""
+    key = "(run_id, emitter, seq)"
+    buried = f"{key} IN (SELECT run_id, emitter, number FROM tombstones WHERE subject = 'event')"
+    bury_copies(warehouse, buried)
+    for keys in literal_lists(select_ids(warehouse, f"SELECT {key} FROM events WHERE {buried}")):
+        mutate(warehouse, "events", "DELETE", f"{key} IN {keys}")
+    for one in tombstones.read(warehouse, f"subject IN {BY_AGE}"):
+        expired = f"received_at <= {moment(one.through)}"
+        if one.subject == "summary":
+            bury_copies(warehouse, expired)
+        if one.subject == "refusals":
             mutate(warehouse, "refusals", "DELETE", expired)
         else:
-            mutate(warehouse, "events", "DELETE", f"kind = '{row['subject']}' AND {expired}")
-    return _purge_runs(warehouse)
+            mutate(warehouse, "events", "DELETE", f"kind = '{one.subject}' AND {expired}")
 
 
-def _still_stored(warehouse: Warehouse, subject: str, key: str, arrivals: str) -> list[Row]:
-    """`arrivals` selects `key` and `at` from a table; its `{buried}` stands for the tombstones' keys."""
-    tombstones = f"FROM tombstones WHERE subject = '{subject}'"
-    return warehouse.select(f"""
-        SELECT toUnixTimestamp64Micro(t.latest) AS through, groupUniqArray(a.key) AS keys
-        FROM ({arrivals.format(buried=f"(SELECT {key} {tombstones})")}) AS a
-        JOIN (SELECT {key} AS key, max(through) AS latest {tombstones} GROUP BY key) AS t ON t.key = a.key
-        WHERE a.at <= t.latest GROUP BY t.latest""")
+def _purge_letters(warehouse: Warehouse) -> None:
+    buried = f"{PAYLOAD_KEY} IN (SELECT number FROM tombstones WHERE subject = 'payload')"
+    for ids in literal_lists(select_ids(warehouse, f"SELECT id FROM refusals WHERE {buried}")):
+        mutate(warehouse, "refusals", "DELETE", f"id IN {ids}")
+    arrivals = "SELECT id AS key, received_at AS at FROM refusals WHERE id IN {buried}"
+    for through, ids in _still_stored(warehouse, "refusal", "number", arrivals):
+        mutate(warehouse, "refusals", "DELETE", f"id IN {ids} AND received_at <= {through}")
 
 
-def _purge_by_key(warehouse: Warehouse, subject: str, table: str, key: str, tombstone_key: str) -> None:
-    arrivals = f"SELECT {key} AS key, received_at AS at FROM {table} WHERE {key} IN {{buried}}"
-    for group in _still_stored(warehouse, subject, tombstone_key, arrivals):
-        for keys in literal_lists(group["keys"]):
-            mutate(
-                warehouse, table, "DELETE", f"{key} IN {keys} AND received_at <= {moment(group['through'])}"
-            )
+def _extend_to_latecomers(warehouse: Warehouse) -> None:
+    """A run that is erased for good also loses what slipped in while its tombstones were being written."""
+    erased = f"""
+        SELECT run_id FROM tombstones WHERE subject IN {STATES}
+        GROUP BY run_id HAVING argMax(subject, through) != '{FORMER}'"""
+    stored = warehouse.select(f"""
+        SELECT run_id, toUnixTimestamp64Micro(max(at)) AS last FROM (
+            SELECT run_id, received_at AS at FROM events WHERE run_id IN ({erased})
+            UNION ALL SELECT run_id, last_received_at FROM run_folds WHERE run_id IN ({erased}))
+        GROUP BY run_id""")
+    # Asked again, since a new run may have taken an id meanwhile.
+    known = tombstones.naming(warehouse, [row["run_id"] for row in stored])
+    states = tombstones.states_of(known)
+    covered = {one.run_id: one.through for one in known if one.subject == "run"}
+    late = {
+        run_id: row["last"]
+        for row in stored
+        if states[run_id := row["run_id"]].state != FORMER and row["last"] > covered.get(run_id, 0)
+    }
+    # One time for them all, since each time costs a rewrite of the tables.
+    bury(warehouse, "run", [{"run_id": run_id} for run_id in late], max(late.values(), default=0))
 
 
-def _purge_runs(warehouse: Warehouse) -> list[str]:
-    others = [
-        table
-        for table, columns in data_tables(warehouse).items()
-        if "run_id" in columns and table not in ("tombstones", "run_folds", "events")
-    ]
-    # The other tables have no arrival times. Their rows are left over if the run has no events.
+def _purge_runs(warehouse: Warehouse) -> tuple[bool, list[str]]:
+    """Returns whether there were any, and those that have had events since."""
+    # The derived tables have no arrival times. Their rows are left over if the run has no events.
     orphans = " UNION ALL ".join(
-        f"SELECT DISTINCT run_id FROM {table} WHERE run_id IN {{buried}}" for table in others
+        f"SELECT DISTINCT run_id FROM {table} WHERE run_id IN {{buried}}" for table in _DERIVED
     )
     arrivals = f"""
         SELECT run_id AS key, min(at) AS at FROM (
@@ -97,23 +89,27 @@ def _purge_runs(warehouse: Warehouse) -> list[str]:
         GROUP BY run_id
         UNION ALL SELECT run_id, {moment(0)} FROM ({orphans})
         WHERE run_id NOT IN (SELECT run_id FROM events WHERE run_id IN {{buried}})"""
+    groups = _still_stored(warehouse, "run", "run_id", arrivals)
     survivors = []
-    for group in _still_stored(warehouse, "run", "run_id", arrivals):
-        through = moment(group["through"])
-        for ids in literal_lists(group["keys"]):
-            mutate(warehouse, "run_folds", "DELETE", f"run_id IN {ids} AND last_received_at <= {through}")
-            _purge_incidents(warehouse, ids)
-            for table in others:
-                mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
-            mutate(warehouse, "events", "DELETE", f"run_id IN {ids} AND received_at <= {through}")
-            survivors += warehouse.select(f"SELECT DISTINCT run_id FROM events WHERE run_id IN {ids}")
-    return [row["run_id"] for row in survivors]
+    for through, ids in groups:
+        mutate(warehouse, "run_folds", "DELETE", f"run_id IN {ids} AND last_received_at <= {through}")
+        forget_runs(warehouse, ids)
+        for table in _DERIVED:
+            mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
+        mutate(warehouse, "events", "DELETE", f"run_id IN {ids} AND received_at <= {through}")
+        survivors += select_ids(warehouse, f"SELECT run_id FROM events WHERE run_id IN {ids}")
+    return bool(groups), survivors
 
 
-def _purge_incidents(warehouse: Warehouse, run_ids: str) -> None:
-    """An incident quotes several runs and has several versions, so it goes whole."""
-    found = warehouse.select(
-        f"SELECT DISTINCT id FROM incident_records WHERE arrayExists(run -> run IN {run_ids}, run_ids)"
-    )
-    for ids in literal_lists([row["id"] for row in found]):
-        mutate(warehouse, "incident_records", "DELETE", f"id IN {ids}")
+def _still_stored(warehouse: Warehouse, subject: str, key: str, arrivals: str) -> list[tuple[str, str]]:
+    """Pairs of a tombstone's time and a list of keys, in SQL.
+
+    `arrivals` selects `key` and `at` from a table; its `{buried}` stands for the tombstones' keys.
+    """
+    named = f"FROM tombstones WHERE subject = '{subject}'"
+    groups = warehouse.select(f"""
+        SELECT toUnixTimestamp64Micro(t.latest) AS through, groupUniqArray(a.key) AS keys
+        FROM ({arrivals.format(buried=f"(SELECT {key} {named})")}) AS a
+        JOIN (SELECT {key} AS key, max(through) AS latest {named} GROUP BY key) AS t ON t.key = a.key
+        WHERE a.at <= t.latest GROUP BY t.latest""")
+    return [(moment(group["through"]), keys) for group in groups for keys in literal_lists(group["keys"])]

@@ -11,6 +11,7 @@ from runmeter_warehouse.tables import literal_lists, mutate
 EVENTS_AT_ONCE = 100_000
 _NO_SET = "bitmapBuild(emptyArrayUInt64())"
 # A run's header is stored nowhere else, so its row stays, with values that any event overrules.
+# Nor is `heard_by_emitter`, since a repeated event keeps only its last arrival.
 _BLANK_RUN = f"""UPDATE parameters = NULL, code = NULL, started_at = NULL,
     ending = ({-(2**63)}, 0, '', -1, ''), first_error = ({2**63 - 1}, 0, ''),
     first_seen_at = last_seen_at, first_received_at = last_received_at,
@@ -51,6 +52,15 @@ def unfold(warehouse: Warehouse, run_ids: Sequence[str]) -> Iterator[tuple[pa.Ta
             GROUP BY intDiv(reached, {EVENTS_AT_ONCE})"""):
             for some in literal_lists(share["run_ids"]):
                 yield from _read(warehouse, some, share["slices"])
+        _index_open_runs(warehouse, ids)
+
+
+def _index_open_runs(warehouse: Warehouse, ids: str) -> None:
+    """Writing their rows again gives `run_index` the times at which they were last heard from."""
+    folds = f"FROM run_folds WHERE run_id IN {ids}"
+    unended = f"SELECT run_id {folds} GROUP BY run_id HAVING max(ending).status = ''"
+    with warehouse.writing(), warehouse.client() as client:
+        client.command(f"INSERT INTO run_folds SELECT * FROM run_folds WHERE run_id IN ({unended})")
 
 
 def _read(warehouse: Warehouse, ids: str, slices: int) -> Iterator[tuple[pa.Table, pa.Table]]:

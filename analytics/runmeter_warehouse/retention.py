@@ -1,10 +1,9 @@
 """How many days each kind of data is kept, counted from its arrival: a job host's clock may be wrong."""
 
-import time
-
+from runmeter_warehouse import tombstones
 from runmeter_warehouse.connection import Warehouse
-from runmeter_warehouse.erase import bury
-from runmeter_warehouse.tables import moment
+from runmeter_warehouse.erase_runs import bury_runs_until
+from runmeter_warehouse.letters import bury_letters, holds_records
 
 DAY_US = 86_400 * 10**6
 # Each kind, and the subjects of its tombstones.
@@ -16,6 +15,8 @@ KINDS = {
     "samples": ["meter", "heartbeat"],
     "dead-letters": ["refusals"],
 }
+# The subjects whose one tombstone covers all that arrived up to its time.
+BY_AGE = tuple(subject for kind, subjects in KINDS.items() if kind != "runs" for subject in subjects)
 
 
 def policy(warehouse: Warehouse) -> dict[str, int | None]:
@@ -32,13 +33,23 @@ def keep(warehouse: Warehouse, kind: str, days: int | None) -> None:
 def bury_expired(warehouse: Warehouse) -> None:
     """Up to a midnight, so that tables are rewritten once a day however often this is called."""
     for kind, days in policy(warehouse).items():
-        if not days or (through := (time.time_ns() // 1000 // DAY_US - days) * DAY_US) <= 0:
+        if not days or (through := (tombstones.now() // DAY_US - days) * DAY_US) <= 0:
             continue
         if kind == "runs":
-            with warehouse.writing(), warehouse.client() as client:
-                client.command(f"""
-                    INSERT INTO tombstones (subject, run_id, through) SELECT 'run', run_id, {moment(through)}
-                    FROM run_folds GROUP BY run_id HAVING max(last_received_at) <= {moment(through)}""")
-        else:
-            for subject in KINDS[kind]:
-                bury(warehouse, subject, [{}], through)
+            bury_runs_until(warehouse, through)
+            continue
+        for subject in KINDS[kind]:
+            if through > tombstones.latest(warehouse, subject):
+                if kind == "changes":
+                    _bury_refused_records(warehouse, through)
+                tombstones.bury(warehouse, subject, [{}], through)
+
+
+def _bury_refused_records(warehouse: Warehouse, through: int) -> None:
+    bury_letters(
+        warehouse,
+        lambda letter: (
+            letter["received_at"] <= through
+            and (letter["source"] == "redcap" or holds_records(letter["payload"]))
+        ),
+    )

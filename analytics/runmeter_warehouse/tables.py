@@ -1,6 +1,6 @@
 """The tables that hold data, and rewriting them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from clickhouse_connect.driver.binding import format_query_value
@@ -22,7 +22,7 @@ def data_tables(warehouse: Warehouse) -> dict[str, list[str]]:
     return {row["table"]: row["columns"] for row in rows}
 
 
-def literal_lists(values: Sequence[Any]) -> Iterator[str]:
+def literal_lists(values: Iterable[Any]) -> Iterator[str]:
     """The values as SQL lists. A mutation that read them from a table could differ between replicas."""
     literals: list[str] = []
     size = 0
@@ -39,8 +39,19 @@ def moment(microseconds: int) -> str:
     return f"fromUnixTimestamp64Micro({microseconds:d}, 'UTC')"
 
 
-def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> None:
-    """Rewrite the parts that hold such rows. `DELETE FROM` would only hide them."""
-    if warehouse.select(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
-        with warehouse.altering(), warehouse.patient_client() as client:
-            client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
+def select_ids(warehouse: Warehouse, query: str) -> list[Any]:
+    """The distinct values of a query's one column, in order."""
+    with warehouse.client() as client:
+        return sorted({value for (value,) in client.query(query).result_rows})
+
+
+def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> bool:
+    """Rewrite the parts that hold such rows, and say if there were any. `DELETE FROM` would only hide them.
+
+    ClickHouse keeps the statement, so name rows by their ids or hashes, and never by what is erased.
+    """
+    if not warehouse.select(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
+        return False
+    with warehouse.altering(), warehouse.patient_client() as client:
+        client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
+    return True

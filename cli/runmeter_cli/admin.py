@@ -25,8 +25,8 @@ def order(path: str, /, **body: Any) -> Any:
     )
 
 
-def full_run_id(text: str) -> str:
-    return str(api.request(Settings.load(), "admin", "/api/v1/run", query={"run": text})["run_id"])
+def find_run(text: str) -> dict[str, Any]:
+    return dict(api.request(Settings.load(), "admin", "/api/v1/run", query={"run": text}))
 
 
 def has_own_store(settings: Settings) -> bool:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import IO, Annotated, Any
 
@@ -25,14 +26,17 @@ from runmeter_streams.erasure import expire, sweep
 from runmeter_streams.kafka_admin import KafkaAdmin
 from runmeter_streams.rebuild import rebuild
 from runmeter_streams.tokens import Tokens
-from runmeter_warehouse import erase, retention
+from runmeter_warehouse import retention
 from runmeter_warehouse.backup import back_up
 from runmeter_warehouse.connection import Warehouse
-from runmeter_warehouse.erase_record import Record, bury_changes, find_changes
+from runmeter_warehouse.erase_record import Record, bury_changes, find_changes, find_mentions, is_stored
+from runmeter_warehouse.erase_runs import bury_for_replacement, bury_runs, stored_runs, with_descendants
+from runmeter_warehouse.old_parts import drop_old_parts
 from runmeter_warehouse.refold import runs_by_wholeness
 from runmeter_warehouse.refusals import latest_refusals
 
 CATCH_UP_S = 60
+ERASURE_ROUNDS = 5
 
 
 class Order(msgspec.Struct, forbid_unknown_fields=True):
@@ -41,6 +45,8 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
 
 class Erasure(Order):
     run_ids: list[Annotated[str, Meta(min_length=1)]]
+    count_only: bool = False
+    for_good: bool = False  # otherwise only what has arrived of exactly these runs, for `import --replace`
 
 
 class RecordErasure(Record):
@@ -88,19 +94,33 @@ class Operations:
             Route("/api/v1/backup", self.backup),
         ]
 
-    def erase_runs(self, asked: Erasure) -> dict[str, int]:
-        erase.bury_runs(self.warehouse, asked.run_ids)
+    def erase_runs(self, asked: Erasure) -> dict[str, Any]:
+        if asked.count_only:
+            below = with_descendants(self.warehouse, asked.run_ids) - set(asked.run_ids)
+            jobs = Counter(run["job"] for run in stored_runs(self.warehouse, below))
+            return {"descendants": jobs.total(), "jobs": [job for job, _ in jobs.most_common()]}
+        erased = (bury_runs if asked.for_good else bury_for_replacement)(self.warehouse, asked.run_ids)
         sweep(self.warehouse)
-        return {"erased": len(asked.run_ids)}
+        if asked.for_good:
+            drop_old_parts(self.warehouse)
+        return {"erased": erased}
 
-    def erase_record(self, asked: RecordErasure) -> dict[str, int]:
+    def erase_record(self, asked: RecordErasure) -> dict[str, Any]:
         self._wait_for_workers()
         if asked.count_only:
             return {"changes": len(find_changes(self.warehouse, asked))}
-        changes = bury_changes(self.warehouse, asked)
-        sweep(self.warehouse)
+        changes = 0
+        for _ in range(ERASURE_ROUNDS):
+            changes += bury_changes(self.warehouse, asked)
+            sweep(self.warehouse)
+            if not is_stored(self.warehouse, asked):
+                break
+        else:
+            raise HTTPException(409, "a job keeps sending this record. Erase it again when that has ended")
+        drop_old_parts(self.warehouse)
         near = find_changes(self.warehouse, Record(asked.fields, asked.object, anywhere=True))
-        return {"changes": changes, "near_matches": len(near)}
+        done, mentions = {"changes": changes, "near_matches": len(near)}, find_mentions(self.warehouse, asked)
+        return {**done, "mentions": mentions} if mentions.runs else done
 
     def rebuild_runs(self, asked: Rebuild) -> dict[str, int]:
         whole, partial = runs_by_wholeness(self.warehouse, asked.run_ids)
@@ -114,6 +134,7 @@ class Operations:
             retention.keep(self.warehouse, kind, days)
         if asked.days:
             expire(self.warehouse)
+            drop_old_parts(self.warehouse)
         return retention.policy(self.warehouse)
 
     def backup(self, request: Request) -> Response:

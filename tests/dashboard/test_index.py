@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_warehouse.erase import bury_runs, purge
+from runmeter_warehouse.erase import purge
+from runmeter_warehouse.erase_runs import bury_runs
 from runmeter_web import lineage, listing, tree
 from tests.dashboard.samples import at, log, run, step
 from tests.support.store import put
@@ -197,3 +198,17 @@ def test_a_failure_is_resolved_by_any_later_attempt_and_replays_stay_out_of_dura
     assert [one["run_id"] for one in attempts] == ["first", "second", "third"]
     [numbers] = reader.ask("job_statistics", run_ids=["first", "second", "third", "other"])
     assert (numbers["runs"], numbers["failed"], numbers["p50_ms"]) == (4, 2, 100_000)
+
+
+def test_a_whole_id_wins_then_a_jobs_name_then_the_start_of_an_id(warehouse, reader):
+    def of(job, run_id, second):
+        return Message(RunHeader(run_id, job), [Event(0, at(second), "run_start")])
+
+    put(warehouse, of("nightly_load", "nightly_load-1", 9), of("nightly_load", "nightly_load-2", 5))
+    put(warehouse, of("nightly_load_eu", "nightly_load_eu-1", 20), of("nightly_load-2", "other", 30))
+    names = ("nightly_load", "nightly_load-2", "nightly_load_e")
+    assert [reader.find_run(name) for name in names] == [
+        "nightly_load-1",
+        "nightly_load-2",
+        "nightly_load_eu-1",
+    ]

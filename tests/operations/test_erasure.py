@@ -1,7 +1,6 @@
 """Erasure, retention and rebuilding, in the store. `put` with an old arrival time is a replayed topic."""
 
 import json
-import subprocess
 from functools import partial
 
 import pytest
@@ -11,16 +10,18 @@ from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_streams import dead_letters
 from runmeter_streams.erasure import expire, sweep
 from runmeter_streams.rebuild import rebuild
-from runmeter_warehouse import erase, refold, retention
+from runmeter_warehouse import refold, retention
 from runmeter_warehouse.erase_record import Record, bury_changes
+from runmeter_warehouse.erase_runs import bury_for_replacement, bury_runs
+from runmeter_warehouse.old_parts import drop_old_parts
 from runmeter_warehouse.tables import data_tables
 from tests.operations.samples import DAY, NOW, a_run, everything
-from tests.support.server import eventually
+from tests.operations.searching import columns_with, files_with
 from tests.support.store import put, rows
 
 
 def erase_runs(warehouse, *run_ids):
-    erase.bury_runs(warehouse, run_ids)
+    bury_runs(warehouse, run_ids)
     sweep(warehouse)
 
 
@@ -47,7 +48,9 @@ def test_an_erased_run_leaves_every_table_and_a_replay_does_not_bring_it_back(wa
         assert everything(partial(rows, warehouse)) == expected
         put(warehouse, *kept, a_run(run_id), *refused, at=NOW)
 
-    put(warehouse, a_run(run_id))
+    put(warehouse, a_run(run_id), *refused)  # as a spool repeats them
+    assert everything(partial(rows, warehouse)) == expected
+    put(warehouse, a_run(run_id, at=NOW + DAY))
     assert rows(warehouse, "SELECT events_received FROM runs") == [(9,), (9,)]
 
 
@@ -69,7 +72,7 @@ def test_an_erasure_that_overtakes_a_batch_still_wins(warehouse, monkeypatch, ta
 
 def test_an_interrupted_erasure_is_finished_later_and_spares_what_was_sent_since(warehouse):
     put(warehouse, a_run("live"), at=NOW)
-    erase.bury_runs(warehouse, ["live"])
+    bury_for_replacement(warehouse, ["live"])
     put(warehouse, Message(RunHeader("live", "invoices"), [Event(20, NOW, "meter", label="new", count=5)], 7))
     rows(warehouse, "OPTIMIZE TABLE run_folds FINAL")
     for _ in range(2):
@@ -90,18 +93,16 @@ def test_an_incident_that_quotes_an_erased_run_goes_whole(warehouse):
 
 
 def test_erased_text_leaves_the_disk(warehouse):
-    def files_with(text):
-        # grep passes over the files that ClickHouse removes meanwhile.
-        return subprocess.run(["grep", "-rlsF", text, warehouse.folder], capture_output=True).stdout.split()
-
     if not warehouse.embedded:
         pytest.skip("a server's disk cannot be seen from here")
-    text = "Qx7Zk2Vw9Jp4"  # too short and too odd for compression to change
+    text = "Qx7Zk2Vw9Jp4"
     put(warehouse, a_run("gone", job=text), at=NOW)
     put(warehouse, a_run("kept"), at=NOW)
-    assert files_with(text)
+    assert files_with(warehouse.folder, text)
     erase_runs(warehouse, "gone")
-    eventually(lambda: not files_with(text))
+    drop_old_parts(warehouse)
+    assert files_with(warehouse.folder, text) == []
+    assert rows(warehouse, "SELECT name FROM system.tables WHERE engine_full LIKE '%lifetime = 0%'") == []
 
 
 def test_one_records_changes_are_erased_everywhere_and_nothing_else(warehouse):
@@ -132,6 +133,37 @@ def test_one_records_changes_are_erased_everywhere_and_nothing_else(warehouse):
         assert rows(warehouse, "SELECT payload LIKE '%1234%' FROM dead_letters") == [(1,)]
         assert rows(warehouse, "SELECT events_received FROM runs WHERE run_id = 'a'") == [(9,)]
         put(warehouse, *topic, at=NOW)
+
+
+def test_a_copy_that_arrives_after_its_record_was_erased_is_blanked(warehouse):
+    *begun, end = (run := a_run("a")).events
+    put(warehouse, Message(run.run, begun, 7))
+    bury_changes(warehouse, Record({"id": "123"}))
+    sweep(warehouse)
+    end.message = '{"invoices":[{"id":123,"name":"Zoë"}]}'
+    put(warehouse, run)
+    assert rows(warehouse, "SELECT status, message, events_received FROM runs") == [
+        ("failure", "(erased)", 9)
+    ]
+    assert columns_with(partial(rows, warehouse), "Zo") == set()
+
+
+def test_the_retention_of_changes_reaches_their_copies(warehouse):
+    def replay():
+        for run_id, age in ("old", 32), ("new", 29):
+            record = {"id": f"of-the-{run_id}"}
+            (run := a_run(run_id)).events[4].data = json.dumps(record)
+            run.events[-1].message = json.dumps({"invoices": [record]})
+            refused = {"run_id": run_id, "kind": "summary", "data": record, "ts": "bad"}
+            put(warehouse, run, json.dumps(refused).encode(), at=NOW - age * DAY)
+
+    replay()
+    retention.keep(warehouse, "changes", 30)
+    expire(warehouse)
+    for _ in range(2):
+        assert columns_with(partial(rows, warehouse), "of-the-old") == set()
+        assert len(columns_with(partial(rows, warehouse), "of-the-new")) == 5
+        replay()
 
 
 def test_everything_is_kept_by_default(warehouse):
@@ -189,6 +221,20 @@ def test_rebuilding_mends_aggregates_and_leaves_runs_that_lost_events(warehouse,
     assert refold.runs_by_wholeness(warehouse, None) == (["a", "b"], ["expired"])
     rebuild(warehouse, ["a", "b"])
     assert everything(partial(rows, warehouse)) == expected
+
+
+def test_rebuilding_leaves_a_lost_run_lost(warehouse):
+    beating = Message(RunHeader("a", heartbeat_s=1), [Event(0, NOW, "run_start")], 7)
+    put(warehouse, beating, at=NOW - DAY)
+    put(warehouse, beating, at=NOW)
+    rows(warehouse, "INSERT INTO progress (through) SELECT now64(6) - INTERVAL 1 HOUR")
+    query = (
+        "SELECT status, silent_after FROM run_facts UNION ALL SELECT status, silent_after FROM run_outlines"
+    )
+    before = rows(warehouse, query)
+    assert [status for status, _ in before] == ["lost", "lost"]
+    rebuild(warehouse, ["a"])
+    assert rows(warehouse, query) == before
 
 
 def test_a_discarded_dead_letter_stays_gone(warehouse):

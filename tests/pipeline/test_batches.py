@@ -10,7 +10,8 @@ from runmeter_streams.decode import Decoder, decode
 from runmeter_streams.fold import fold
 from runmeter_streams.inputs import join
 from runmeter_streams.store import store
-from runmeter_warehouse import erase
+from runmeter_warehouse.erase_runs import bury_runs
+from runmeter_warehouse.tombstones import bury
 from tests.operations.samples import NOW, a_run
 from tests.support.store import inputs, rows
 
@@ -59,7 +60,7 @@ def test_long_texts_count_towards_a_batchs_size():
 def test_a_batch_that_was_folded_early_still_obeys_an_erasure(warehouse):
     batch = decode(inputs([a_run("gone"), a_run("kept")], at=NOW))
     fold(batch)
-    erase.bury_runs(warehouse, ["gone"])
+    bury_runs(warehouse, ["gone"])
     store(batch, warehouse)
     assert rows(warehouse, "SELECT run_id FROM runs UNION DISTINCT SELECT run_id FROM logs") == [("kept",)]
 
@@ -69,7 +70,7 @@ def test_a_replay_keeps_the_zone_that_replaced_an_erased_one(warehouse):
         message = msgspec.structs.replace(a_run("a"), run=RunHeader("a", timezone=zone))
         return inputs([message], at=at)
 
-    erase.bury(warehouse, "run", [{"run_id": "a"}], through=NOW)
+    bury(warehouse, "run", [{"run_id": "a"}], through=NOW)
     store(decode(join([in_zone("UTC", NOW - 1), in_zone("Europe/Paris", NOW + 1)])), warehouse)
     assert rows(warehouse, "SELECT timezone, events_received FROM runs") == [("Europe/Paris", 9)]
     assert not rows(warehouse, "SELECT 1 FROM dead_letters")

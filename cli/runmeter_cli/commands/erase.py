@@ -1,6 +1,9 @@
 import click
 
 from runmeter_cli import admin
+from runmeter_cli.output import local_time, printable
+
+_NAMES_SHOWN = 10
 
 
 @click.command()
@@ -18,7 +21,7 @@ from runmeter_cli import admin
 def command(
     runs: tuple[str, ...], fields: tuple[str, ...], object_name: str | None, anywhere: bool, yes: bool
 ) -> None:
-    """Erase runs, or one record's changes, for good.
+    """Erase runs with their child runs, or one record's changes, for good.
 
     \b
     runmeter erase 9f2c41d0
@@ -35,17 +38,24 @@ def command(
         raise click.UsageError("--record must look like id=123")
 
 
-def _erase_runs(runs: tuple[str, ...], yes: bool) -> None:
-    run_ids = sorted(set(map(admin.full_run_id, runs)))
+def _erase_runs(texts: tuple[str, ...], yes: bool) -> None:
+    runs = {run["run_id"]: run for run in map(admin.find_run, texts)}
+    for run in runs.values():
+        job, began = run["job"] or "an unnamed job", local_time(run["started_at"] or run["first_seen_at"])
+        click.echo(printable(f"Run {run['run_id']} of {job}, {began}, {run['status']}"))
+    below = admin.order("erase", run_ids=list(runs), count_only=True)
+    if below["descendants"]:
+        jobs = _some([job or "an unnamed job" for job in below["jobs"]], len(below["jobs"]))
+        click.echo(f"With {below['descendants']:,} child run(s), at every depth, of {jobs}")
     if not yes:
-        click.confirm(f"Erase {', '.join(map(ascii, run_ids))}? This cannot be undone", abort=True)
-    click.echo(f"Erased {admin.order('erase', run_ids=run_ids)['erased']:,} run(s).")
+        click.confirm(f"Erase {len(runs) + below['descendants']:,} run(s)? This cannot be undone", abort=True)
+    click.echo(f"Erased {admin.order('erase', run_ids=list(runs), for_good=True)['erased']:,} run(s).")
 
 
 def _erase_record(yes: bool, **record: object) -> None:
     if not yes:
         count = admin.order("erase-record", count_only=True, **record)["changes"]
-        click.confirm(f"Erase {count:,} change(s), and any dead letter that holds the record?", abort=True)
+        click.confirm(f"Erase {count:,} change(s), and every copy of the record?", abort=True)
     done = admin.order("erase-record", **record)
     click.echo(f"Erased {done['changes']:,} change(s).")
     if near := done["near_matches"]:
@@ -53,3 +63,14 @@ def _erase_record(yes: bool, **record: object) -> None:
             f"{near:,} more have the value in a nested field or a list, or spelt another way. "
             "`runmeter changes` shows them, and --anywhere erases them."
         )
+    if left := done.get("mentions"):
+        click.echo(
+            f"The value is still in {left['log_lines']:,} log line(s) and {left['others']:,} other text(s) "
+            f"that jobs wrote themselves, in the run(s) {_some(left['run_ids'], left['runs'])}. "
+            "`runmeter erase RUN` erases a whole run, and `runmeter retention logs=DAYS` all older log lines."
+        )
+
+
+def _some(names: list[str], total: int) -> str:
+    shown = names[:_NAMES_SHOWN]
+    return printable(", ".join(shown)) + (f" and {total - len(shown):,} more" if total > len(shown) else "")

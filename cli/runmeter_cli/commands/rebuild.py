@@ -10,7 +10,7 @@ def command(runs: tuple[str, ...], every: bool) -> None:
     """Work out runs' statuses, steps and meters afresh from their stored events."""
     if bool(runs) == every:
         raise click.UsageError("give either runs, or --all")
-    done = admin.order("rebuild", run_ids=None if every else list(map(admin.full_run_id, runs)))
+    done = admin.order("rebuild", run_ids=None if every else [admin.find_run(run)["run_id"] for run in runs])
     click.echo(f"Rebuilt {done['rebuilt']:,} run(s).")
     if done["skipped"]:
         click.echo(

@@ -15,11 +15,13 @@ def command(file: IO[bytes], clickhouse: str | None) -> None:
     """
     from runmeter_streams.erasure import sweep
     from runmeter_warehouse.backup import restore
+    from runmeter_warehouse.old_parts import drop_old_parts
 
     settings = options.server_settings(None, clickhouse)
     with admin.opened_store(settings) as warehouse:
         manifest = restore(warehouse, file)
         sweep(warehouse)
+        drop_old_parts(warehouse)
         place = warehouse.folder if warehouse.embedded else f"database {warehouse.database}"
     click.echo(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M} UTC into {place}.")
     if settings.get("KAFKA_GROUP_ID"):

@@ -12,6 +12,7 @@ from runmeter_streams.progress import utc_now
 from runmeter_streams.watch.check import Relieved, Watch, stored_state
 from runmeter_streams.watch.setup import load_setup
 from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.purge_watch import Purges
 
 CHECK_INTERVAL_S = 0.5
 LEASE = timedelta(seconds=60)
@@ -28,6 +29,7 @@ class Duty:
         self.watch: Watch | None = None
         self.relieved = threading.Event()  # another process may have taken over, even in mid-check
         self.lock = threading.RLock()
+        self.purges = Purges(warehouse)
 
     def check(self) -> None:
         with self.lock:
@@ -40,10 +42,11 @@ class Duty:
             if BURST.is_on(time.monotonic()) or (self.watch and not self.watch.has_work()):
                 return
             try:
-                self.watch = self.watch or Watch(
-                    self.warehouse, self.setup, utc_now, self.keeper, self.relieved
-                )
-                self.watch.check()
+                with self.purges.heeded(forget=self.stand_down):
+                    self.watch = self.watch or Watch(
+                        self.warehouse, self.setup, utc_now, self.keeper, self.relieved
+                    )
+                    self.watch.check()
             except Relieved:
                 self.stand_down()
             except Exception:
