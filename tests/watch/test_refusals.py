@@ -55,7 +55,7 @@ def test_a_webhook_that_takes_nothing_loses_nothing(watching, hook, monkeypatch)
     send(rig, JOBS)
     for status in (400, 401, 403, 404, 429, 503):
         hook.status, tried = status, len(hook.tried)
-        eventually(lambda tried=tried: len(hook.tried) > tried + (30 if not tried else 3))
+        eventually(lambda tried=tried, status=status: len(hook.tried) > tried + (30 if status == 400 else 3))
     hook.status = 200
     assert (set_aside(rig), [one["job"] for one in hook.taken]) == ([], JOBS)
 

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from requests.adapters import HTTPAdapter
 
 from runmeter_cli.main import main
+from tests.support.server import eventually
 from tests.watch.rig import HOUR, MINUTE, later, run
 
 # Each service's URL, the field that has its text, and the most that it takes.
@@ -58,6 +59,26 @@ def test_a_bad_night_fits_each_service_and_no_alert_is_lost(watching, hook):
         named = re.findall(r"job(\d+)x", json.dumps(bodies))
         assert sorted(map(int, named)) == list(range(24)), name
         assert len(bodies) == 24 if name == "twilio" else len(bodies) < 24, name
+
+
+def test_a_wrong_recipient_does_not_make_the_others_get_it_again(watching, hook):
+    hook.status = lambda sms: 400 if sms["To"].endswith("02") else 200
+    rig = watching(config(sms=CHATS["twilio"][0] + "/15555550102"), notify=False)
+    rig.send(run("load", rig.now, "failure"))
+    rig.wait(MINUTE)
+    rig.drain()
+    [(_, reason)] = rig.letters()
+    assert reason.startswith("some recipients got it, but: Failed to send Twilio notification")
+    assert [sms["To"] for sms in hook.taken] == ["+15555550101"]
+
+
+def test_a_failure_that_comes_with_the_status_200_is_retried(watching, hook):
+    rig = watching(config(chat="slack://T1/B2/c3"), notify=False)  # whose webhook must answer just "ok"
+    rig.send(run("load", rig.now, "failure"))
+    rig.wait(MINUTE)
+    eventually(lambda: len(hook.tried) > 2)
+    rig.watch.check()
+    assert (rig.open(), rig.letters()) == ([("delivery", ""), ("failed", "load")], [])
 
 
 def test_a_recovery_resolves_the_page_of_its_own_alert_also_after_a_restart(watching, hook):

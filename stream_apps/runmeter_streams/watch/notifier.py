@@ -13,14 +13,16 @@ from apprise.conversion import convert_between
 from apprise.plugins import jira, opsgenie
 
 from runmeter.settings import SettingError, Settings
+from runmeter.transport import DeliveryError
 from runmeter_streams.watch.alerts import Alert, digest
 from runmeter_streams.watch.config import Notify
-from runmeter_streams.watch.destinations import TIMEOUT_S, Destination, Refused, refusal_by_status
+from runmeter_streams.watch.destinations import TIMEOUT_S, Destination, Refused, Rejected, refusal_by_status
 from runmeter_streams.watch.findings import one_line
 
 DIGEST_ABOVE = 5
 MAX_DIGEST = 50
 _SHORTEST_CAUSE = 40
+_FAILING_STATUS = re.compile(r"\b(?:error=|code=|status=|failed: )([345]\d\d)\b")
 
 # What Apprise's paging services call the key that ties a recovery to its alert.
 _KEY_NAMES = ("dedup", "thirdparty", "external_id", "entity_id", "alias")
@@ -39,6 +41,7 @@ class Notifier(Destination):
     def __init__(self, settings: Settings, place: str, given: Notify) -> None:
         super().__init__(settings, place)
         logging.getLogger("apprise").propagate = False  # its warnings may quote the URL
+        logging.getLogger("apprise").setLevel(logging.INFO)  # for `_refusal`
         self.apprise = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
         if not self.apprise.add(self.secrets.secret("url", given.url)):
             raise SettingError(f"{place}.url must be an Apprise URL, such as mailto://… or slack://…")
@@ -65,11 +68,22 @@ class Notifier(Destination):
         alerts = _decoded(bodies)
         title, text = digest(alerts) if alerts[1:] else (alerts[0].title, self._shortened(alerts[0]))
         kind = "success" if all(alert.good_news for alert in alerts) else "failure"
-        if result := self.apprise.notify(text, title, kind, body_format="text"):
-            return {}
-        said = self.scrub(" ".join(entry.message for entry in result.logs()) or "it was not accepted")
-        status = re.search(r"\b(?:error=|code=|status=|failed: )(\d{3})\b", said)  # Apprise only logs it
-        return refusal_by_status(int(status[1]) if status else None, said, len(bodies))
+        result = self.apprise.notify(text, title, kind, body_format="text", log_level=logging.INFO)
+        return {} if result else self._refusal(list(result.logs()), len(bodies))
+
+    def _refusal(self, logs: Sequence[apprise.NotifyLogEntry], count: int) -> Refused:
+        """What `send` returns or raises after a failure, which Apprise describes only in its log."""
+        said = " ".join(entry.message for entry in logs if entry.level != "INFO") or "it was not accepted"
+        cause, status = self.scrub(said), _FAILING_STATUS.search(said)
+        if not status and "connection" in said.lower():
+            raise DeliveryError(cause)
+        try:
+            return refusal_by_status(int(status[1]) if status else 400, cause, count)
+        except Rejected:
+            if not any(entry.message.startswith("Sent ") for entry in logs):
+                raise
+        # One recipient is wrong, and each retry would reach the others again.
+        return dict.fromkeys(range(count), f"some recipients got it, but: {cause}")
 
     def _shortened(self, alert: Alert) -> str:
         """As much of the cause as fits, with the link if that leaves enough of it."""
