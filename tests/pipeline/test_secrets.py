@@ -90,11 +90,13 @@ def test_nothing_that_is_posted_takes_a_secret_to_a_topic_or_an_answer(kafka_ser
         "run": {"runId": unique + "-lineage", "facets": {"errorMessage": {"message": URL}}},
         "job": {"namespace": URL, "name": "load"},
     }
+    line = encode(Message(RunHeader(unique), [Event(0, NOW, "log", "", "info", "fine")], 2))
     requests = [
         ("events", encode(planted(unique + "json"))),
         ("events", encode(planted(unique + "avro"), "avro")),
         ("events", [flat, flat | {"level": URL}, flat | {"ts": "1900-01-01T00:00:00Z"}, {URL: 1}]),
         ("events", encode(Message(RunHeader(unique, URL), []))),
+        ("events", line.replace(b'"message"', b'"message":"%b","message"' % URL.encode())),
         ("events", encode(Message(RunHeader(unique, URL), []), "avro")[:-1]),
         ("refused", msgspec.json.encode([Refusal(URL, URL, URL.encode())])),
         ("lineage", lineage),
