@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from runmeter_schemas.masking.names import Place, Secrecy, is_option, is_secret, secrecy_of
+from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
 
 _BETWEEN = "\x1f"  # stands between two arguments, so that one pattern reads both -pX and -p X
@@ -16,7 +17,7 @@ def _after(flags: str, value: str = "(.+)") -> str:
 
 # For each program's name, or the start of it: how its argument that holds a password starts.
 _PROGRAMS = {
-    name: re.compile(pattern)
+    name: pattern_of(pattern)
     for names, pattern in {
         "mysql mariadb": rf"-p(?!(?:3306|\d+:\d+|ort|rint0?|rune|ath|erm|assword){_BETWEEN})({_REST})",
         "sshpass mongo beeline cqlsh cypher-shell": _after("-p"),
@@ -35,12 +36,12 @@ _PROGRAMS = {
 }
 _HAS_SUFFIXES = ("mysql", "mariadb", "mongo", "mosquitto_", "redis-", "valkey-", "ldap", "7z")
 _NAME = "|".join(f"{name}[a-z_-]{{0,16}}+" if name in _HAS_SUFFIXES else name for name in _PROGRAMS)
-_PROGRAM = re.compile(rf"""(?<![\w.-])(?:un)?({_NAME})(?:\.exe)?(?=["']?(?:[\s,]|$))""", re.IGNORECASE)
+_PROGRAM = pattern_of(rf"""(?<![\w.-])(?:un)?({_NAME})(?:\.exe)?(?=["']?(?:[\s,]|$))""", re.IGNORECASE)
 _ORACLE = ("sqlplus", "sqlldr", "expdp", "impdp", "rman")
 SIGNS = [(name, name if name in _ORACLE else rf"{name}[^-]{{0,500}}+-") for name in _PROGRAMS]
 
 # The arguments of a shell's line or of a printed list, up to the end of the command.
-_ARGUMENT = re.compile(
+_ARGUMENT = pattern_of(
     r"""(?:[ \t]|\\\r?\n|,(?=\s*+["']))++"""
     r"""(?:'(?P<single>[^']*+)'|\\?"(?P<double>(?:[^"\\]|\\[^"])*+)\\?"|(?![|;]|&&)"""
     r"""(?P<bare>(?:'[^'\n]*+'(?!\w)|"[^"\n]*+"(?!\w)|[^\s\x00-\x1f"';\\]|;(?=\S)|\\\S)++))"""

@@ -19,19 +19,20 @@ from runmeter_schemas.masking.names import (
     secrecy_of,
     secrecy_within,
 )
+from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
 
 _IN_STRING = r"""(?:[^"\\]++|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"""
 _CUT_ESCAPE = r"(?:\\(?:u[\da-fA-F]{0,3})?)?"
-_TOKENS_ONLY = re.compile(
+_TOKENS_ONLY = pattern_of(
     rf'(?:"{_IN_STRING}(?:"|{_CUT_ESCAPE}\Z)|[\s\d{{}}\[\],:.+Ee-]++|true|false|null|NaN|Infinity)*+',
     re.ASCII,
 )
-_TOKEN = re.compile(
+_TOKEN = pattern_of(
     rf'"(?P<string>{_IN_STRING})(?:"(?P<names>\s*+:)?|.*)|(?P<number>-?\d[\d.eE+-]*+)|[a-zA-Z]++|[{{}}\[\]]'
 )
-_ONE_CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.")
-_CUT_WORD = re.compile(r"\A[a-z]{1,4}(?=[\s,\]}])|(?<=[\s,:\[])[a-z]{1,4}\Z")
+_ONE_CHARACTER = pattern_of(r"(?is)\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.")
+_CUT_WORD = pattern_of(r"\A[a-z]{1,4}(?=[\s,\]}])|(?<=[\s,:\[])[a-z]{1,4}\Z")
 
 # Finds the secrets in a string, given the name of its member and the string.
 StringFinder = Callable[[str, str], Iterable[Span]]

@@ -1,7 +1,7 @@
 import re
 
 from runmeter_schemas.masking.signs import rules_for
-from runmeter_schemas.masking.spans import MASK, replaced, within
+from runmeter_schemas.masking.spans import MASK, joined, replaced, within
 from runmeter_schemas.masking.text import mask, secret_spans
 
 _MOST_LINES = 16
@@ -20,7 +20,7 @@ class LineMasker:
         if not (is_suspect or self._before):
             return line
         text = "\n".join([*self._before, line])
-        result = mask(replaced(line, within(secret_spans(text), len(text) - len(line), len(text))))
+        result = mask(replaced(line, within(joined(secret_spans(text)), len(text) - len(line), len(text))))
         if self._before and result.strip() in ("", MASK) and not line.rstrip().endswith((",", "]", "}")):
             return result  # the middle of a key, however long
         ending = line[-_LONGEST_LINE:]

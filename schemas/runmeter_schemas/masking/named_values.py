@@ -19,6 +19,7 @@ from runmeter_schemas.masking.names import (
     secrecy_of,
     secrecy_within,
 )
+from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
 
 _SPACE = r"(?:\s|\\[nrt])"
@@ -46,12 +47,12 @@ SIGNS = [
     ("key", r"""key[\s\\"':=>]{1,20}+[a-z0-9+/_=-]{24}"""),
 ]
 
-_FROM_STEM = re.compile(rf"(?:{'|'.join(_REST)}|key)[a-z\d_.-]{{0,60}}+", re.IGNORECASE | re.ASCII)
-_NAME_BACKWARDS = re.compile(r"[A-Za-z\d_.-]*+(?: ([A-Za-z]++))?")
+_FROM_STEM = pattern_of(rf"(?:{'|'.join(_REST)}|key)[a-z\d_.-]{{0,60}}+", re.IGNORECASE | re.ASCII)
+_NAME_BACKWARDS = pattern_of(r"[A-Za-z\d_.-]*+(?: ([A-Za-z]++))?")
 _QUOTE = r"""\\{0,7}["']"""
 _COLOUR = r"(?:\x1b\[[\d;]*+m)*+"
 _REMARK = r"(?: for (?:user )?[^\s:]{1,80}+(?=: )| \(\w{1,20}+\)(?=: ))?"  # Password for bob: x
-_JOINT = re.compile(
+_JOINT = pattern_of(
     rf"""(?P<labelled>(?:{_QUOTE})?,?\s{{1,80}}+(?:{_QUOTE})?(?i:value)(?:{_QUOTE})? ?[=:] ?)"""
     rf"""|(?P<paired>{_QUOTE},\s{{0,80}}+(?=b?{_QUOTE}))"""
     rf"""|(?P<quoted>{_QUOTE})?\]?{_COLOUR}{_REMARK}[ \t]{{0,40}}+"""
@@ -59,44 +60,44 @@ _JOINT = re.compile(
     r"""|(?P<tagged>>(?:<!\[CDATA\[)?)(?=[^<]{1,512}+</)"""
     r"""|(?P<spaced>(?: is| was| to)?:?[ \t]{1,40}+)"""
 )
-_LABEL_BEFORE = re.compile(rf"(\w+)(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?$")
-_PAIR_OPENS = re.compile(rf"[(\[]\s*b?{_QUOTE}$")
+_LABEL_BEFORE = pattern_of(rf"(\w+)(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?$")
+_PAIR_OPENS = pattern_of(rf"[(\[]\s*b?{_QUOTE}$")
 
 _STRING = (
     rf"""(?P<quote>{_QUOTE})(?P<text>(?:\\\\\\"|(?P=quote){{2}}|(?!(?P=quote))(?:\\.|.))*+)(?P=quote)?"""
 )
-_QUOTED = re.compile(rf"[bruEN]?{_STRING}")
-_OPENS = re.compile(r"[\w.]{0,60}+[(\[{](?:[^)\]}\"']{0,200}+[\"']|\s*+$)")
-_INSIDE = re.compile(
+_QUOTED = pattern_of(rf"[bruEN]?{_STRING}")
+_OPENS = pattern_of(r"[\w.]{0,60}+[(\[{](?:[^)\]}\"']{0,200}+[\"']|\s*+$)")
+_INSIDE = pattern_of(
     rf"(?:{_STRING}|(?P<bare>[\w.+-]++))(?P<names>[ \t]*+[=:])?|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])"
 )
-_BRACKETED = re.compile(r"(?:\{(?!\{)([^}\n]*+)\}?|\[([^\]\n]*+)\]?)(?![^\s;,&)\]}\"'])")
-_CODE = re.compile(
+_BRACKETED = pattern_of(r"(?:\{(?!\{)([^}\n]*+)\}?|\[([^\]\n]*+)\]?)(?![^\s;,&)\]}\"'])")
+_CODE = pattern_of(
     r"""(?:os\.|Sys\.|System\.)?(?:environ|getenv|getpass|input)\b|[\w.]{1,60}\.get\w*\(|[a-z_.]{1,60}\(\)"""
     r"""|(?:self|args|config|settings|Optional)[.\[]|\$?\{\{|\$\(|["'](?:\)| \+ |, )"""
 )
 _NEXT_FIELD = r"[\w.-]{1,40}+[=:]"
 _STOP = r"&;,<)}\]"
 # It runs over punctuation, unless that ends it or starts the next field. Control characters end it in Avro.
-_WORD = re.compile(
+_WORD = pattern_of(
     rf"""(?:\$\{{\w+\}}|%\(\w+\)s|<\w+>|[^\s\x00-\x1f"'\\{_STOP}]|\\[^nrt"'\s]|["'](?=\w)"""
     rf"""|[{_STOP}]++(?=[^\s\x00-\x1f"'\\/{_STOP}])(?!{_NEXT_FIELD}))++"""
 )
-_WORDS = re.compile(rf"{_WORD.pattern}(?:,? {{1,3}}(?!{_NEXT_FIELD}|[-|(\[]){_WORD.pattern})*+")
-_TO_SEMICOLON = re.compile(r"""[^;=\x00-\x1f"']{1,200}+(?=;(?:[\w ]{1,40}+=|$))""")
-_TO_TAG = re.compile(r"(?:(?!\]\]>)[^<])++")
+_WORDS = pattern_of(rf"{_WORD.pattern}(?:,? {{1,3}}(?!{_NEXT_FIELD}|[-|(\[]){_WORD.pattern})*+")
+_TO_SEMICOLON = pattern_of(r"""[^;=\x00-\x1f"']{1,200}+(?=;(?:[\w ]{1,40}+=|$))""")
+_TO_TAG = pattern_of(r"(?:(?!\]\]>)[^<])++")
 _PARAMETER = rf"""[\w.-]++=(?:{_QUOTE}[^"'\n]*+["']|[^\s\x00-\x1f;,"'\\]*+)"""
-_COOKIES = re.compile(rf"{_PARAMETER}(?:; ?{_PARAMETER})*+")
-_CREDENTIALS = re.compile(
+_COOKIES = pattern_of(rf"{_PARAMETER}(?:; ?{_PARAMETER})*+")
+_CREDENTIALS = pattern_of(
     rf"(?P<scheme>[A-Za-z][\w-]{{0,40}}+) ++(?P<rest>{_PARAMETER}(?:[,;] ?{_PARAMETER})++|{_WORD.pattern})"
 )
-_WITH_A_DIGIT = re.compile(r"(?=\D*+\d)[^=:/]++=*+")
-_NEXT_LINE = re.compile(r"[ \t]*+\r?\n\s*+")
-_BLOCK_OPENS = re.compile(r"(?:[|>][-+]?)?[ \t]*+(?=\r?\n|$)")
-_BLOCK_LINE = re.compile(
+_WITH_A_DIGIT = pattern_of(r"(?=\D*+\d)[^=:/]++=*+")
+_NEXT_LINE = pattern_of(r"[ \t]*+\r?\n\s*+")
+_BLOCK_OPENS = pattern_of(r"(?:[|>][-+]?)?[ \t]*+(?=\r?\n|$)")
+_BLOCK_LINE = pattern_of(
     r"\r?\n(?P<indent>[ \t]*+)(?P<item>- )?(?:(?P<name>[\w.-]++):(?: ++|(?!\S)))?(?P<text>.*)"
 )
-_SCHEMES = re.compile(r"(?:basic|bearer|token|digest|negotiate|ntlm|api-?key|oauth) ", re.IGNORECASE)
+_SCHEMES = pattern_of(r"(?:basic|bearer|token|digest|negotiate|ntlm|api-?key|oauth) ", re.IGNORECASE)
 
 
 def named_values(text: str) -> Iterator[Span]:

@@ -4,6 +4,8 @@ import re
 from enum import Enum, IntEnum, auto
 from functools import lru_cache
 
+from runmeter_schemas.masking.patterns import pattern_of
+
 
 class Secrecy(IntEnum):
     """What a name says of its value. The less it says, the more the value must look like a secret."""
@@ -41,7 +43,7 @@ _ISSUERS = (
 )
 # The first pattern to match decides. Each sees the words of a name in lower case, each after an underscore.
 _SECRECY = [
-    (secrecy, re.compile(pattern))
+    (secrecy, pattern_of(pattern))
     for secrecy, pattern in (
         (Secrecy.NONE, r"^_(?:no|ask|prompt|has|is|num|max|min|total)_"),
         (Secrecy.NONE, r"_(?:boarding|first|second|third|last|final|next|season|day|bus|tests?|qc)_pass$"),
@@ -61,32 +63,32 @@ _SECRECY = [
         (Secrecy.KEY, r"key$"),
     )
 ]
-_QUALIFIERS = re.compile(
+_QUALIFIERS = pattern_of(
     r"(?:_(?:prod|production|dev|test|staging|old|new|value|string|str|text|plain|raw|hash|b|base|hex|pem"
     r"|json|data|header|confirm|confirmation|v))+$"
 )
 # token_count and password_file say something about a secret, and so do the user and host among credentials.
-_DESCRIPTION = re.compile(
+_DESCRIPTION = pattern_of(
     r"_(?:count|rate|total|amount|price|balance|symbol|address|ids?|arn|names?|type|kind|format|version|file"
     r"|path|dir|url|uri|endpoint|length|len|size|limit|usage|used|at|on|in|by|date|time|days|age|seconds"
     r"|expires|expiry|expiration|ttl|timeout|status|state|required|enabled|changed|sent|reset|number|no|policy"
     r"|strength|method|mode|source|provider|backend|manager|env|var|field|column|prefix|scopes?|stdin|error"
     r"|exception|failed|user|username|login|email|host|port|region|domain|encryption|authentication)$"
 )
-_FILE = re.compile(r"\.(?:py|java|js|json|go|rb|R|sh|sql|txt|csv|ya?ml)$")
-_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
-_LABEL = re.compile(
+_FILE = pattern_of(r"\.(?:py|java|js|json|go|rb|R|sh|sql|txt|csv|ya?ml)$")
+_WORD = pattern_of(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
+_LABEL = pattern_of(
     r"(?:\w{0,20}[_.]?name|(?:parameter)?key|header|var(?:iable)?|param(?:eter)?|field|setting|option|property)",
     re.IGNORECASE,
 )
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = pattern_of(
     r"(?i:null|none|nil|n/?a|nan|undefined|true|false|yes|no"
     r"|[<\[(]?(?:redacted|hidden|masked|not set|empty)[>\])]?)"
     r"|\**|[?-]|%s|%\(\w+\)s|\{\}|\$\d|:[a-z_]+|\$[A-Z_]+|\$\{\w+\}|\$?\{\{[^{}]*\}\}"
 )
-_PATH = re.compile(r"(?:~|\.{0,2})/(?:[a-z_.-]*|(?:[a-z.][a-z\d_.-]*|Users|Volumes)/.*)|[A-Za-z]:\\.*")
-_STATUS = re.compile(
+_PATH = pattern_of(r"(?:~|\.{0,2})/(?:[a-z_.-]*|(?:[a-z.][a-z\d_.-]*|Users|Volumes)/.*)|[A-Za-z]:\\.*")
+_STATUS = pattern_of(
     r"(?:no|not|none|ok|done|must|should|too|is|was|can ?not|can't|could|unable|failed|failure|error|invalid"
     r"|incorrect|wrong|missing|required|optional|expired|denied|refused|rejected|approved|granted|accepted"
     r"|declined|pending|changed|updated|reset|rotated|loaded|valid|success|passed|skipped|complete|completed"
@@ -95,13 +97,13 @@ _STATUS = re.compile(
     re.IGNORECASE,
 )
 _FIGURES = r"[-+$]?\d[\d.,:/TZ+-]*"
-_PLAIN_WORD = re.compile(
+_PLAIN_WORD = pattern_of(
     rf"[(\['\"<]*(?:.{{0,4}}|{_FIGURES}|[A-Z]{{2,4}}-\d+|[a-z]+(?:://|@[a-z.-]+\.)[a-z].*"
     r"|(?:[A-Z]?[a-z]{1,13}|[A-Z]{1,13})(?:[-_'.](?:[a-z]{1,13}|[A-Z]{1,13}))?|(?:[A-Z][a-z]{2,13}){2,4}"
     r"|[^\x00-\x7f]{1,20}|[A-Za-z.]+(?:Error|Exception)|OAuth2)[)\]'\">.,:;!?]*"
 )
-_TOO_SLIGHT = re.compile(r"[A-Za-z]{1,5}|[-+]?\d{1,5}(?:[./]\d+)?|\d{4}-\d\d-\d\d.*")
-_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[A-Za-z\d]{16})[A-Za-z\d+/_=-]{24,}")
+_TOO_SLIGHT = pattern_of(r"[A-Za-z]{1,5}|[-+]?\d{1,5}(?:[./]\d+)?|\d{4}-\d\d-\d\d.*")
+_RANDOM = pattern_of(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[A-Za-z\d]{16})[A-Za-z\d+/_=-]{24,}")
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runmeter_schemas.masking.names import looks_made_up
+from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
 
 
@@ -22,7 +23,7 @@ class Shape(NamedTuple):
 
 
 def _token(hint: str, prefix: str, rest: str = r"[A-Za-z0-9_-]{20,}") -> Shape:
-    pattern = re.compile(rf"(?<![A-Za-z\d])({prefix}{rest})")
+    pattern = pattern_of(rf"(?<![A-Za-z\d])({prefix}{rest})")
     return Shape(hint, prefix.lower() + "[a-z0-9_.-]{8}", pattern, _is_no_phrase)
 
 
@@ -41,7 +42,7 @@ def _is_a_login(encoded: str) -> bool:
 
 
 def _shape(hint: str, sign: str, pattern: str, confirm: Callable[[str], bool] = bool) -> Shape:
-    return Shape(hint, sign, re.compile(pattern, re.IGNORECASE), confirm)
+    return Shape(hint, sign, pattern_of(pattern, re.IGNORECASE), confirm)
 
 
 _IN_URL = r"""[^\s\x00-\x1f"@:]|:(?!//)"""

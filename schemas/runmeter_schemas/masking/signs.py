@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from runmeter_schemas.masking import commands, named_values
+from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.shapes import PHRASES, TOKENS
 from runmeter_schemas.masking.spans import Finder
 
@@ -19,11 +20,11 @@ _SIGNS: list[tuple[str, str, Finder]] = [
 ]
 _BY_HINT: defaultdict[str, list[tuple[re.Pattern[str], Finder]]] = defaultdict(list)
 for _hint, _sign, _rule in _SIGNS:
-    _BY_HINT[max(re.split(r"[\d ]", _hint), key=len)].append((re.compile(_sign), _rule))
+    _BY_HINT[max(re.split(r"[\d ]", _hint), key=len)].append((pattern_of(_sign), _rule))
 
 # Some writers of JSON escape characters that need no escape, which would hide a sign.
 _NEEDLESS_ESCAPE = r"\\u00[2-7]|\\/"
-_BY_HINT["\\"].append((re.compile(_NEEDLESS_ESCAPE), lambda text: ()))
+_BY_HINT["\\"].append((pattern_of(_NEEDLESS_ESCAPE), lambda text: ()))
 
 _HINTS = tuple(_BY_HINT)
 _ANY_SIGN = "|".join(dict.fromkeys([*(sign for _, sign, _ in _SIGNS), _NEEDLESS_ESCAPE]))

@@ -1,6 +1,8 @@
 """Rules find where secrets are. Only this module changes text."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 MASK = "***"
@@ -45,8 +47,8 @@ def joined(spans: Iterable[Span]) -> list[Span]:
     return result
 
 
-def within(spans: Iterable[Span], start: int, end: int) -> Iterator[Span]:
-    """What falls in one part of the text, counted from the start of that part."""
-    for span in spans:
-        if span.start < end and span.end > start:
-            yield Span(max(span.start, start) - start, min(span.end, end) - start, span.quote)
+def within(spans: list[Span], start: int, end: int) -> Iterator[Span]:
+    """Of joined spans, what falls in one part of the text, counted from the start of that part."""
+    first = bisect_right(spans, start, key=attrgetter("end"))
+    for span in spans[first : bisect_left(spans, end, key=attrgetter("start"))]:
+        yield Span(max(span.start, start) - start, min(span.end, end) - start, span.quote)
