@@ -9,6 +9,7 @@ from runmeter.channels import Channel, find_channel, last_line_number
 from runmeter.context import current
 from runmeter.failures import Die
 from runmeter.meters import Bands, Meter
+from runmeter.notices import contained
 from runmeter.propagation import bind, variables
 from runmeter.runs import Run, RunOptions
 from runmeter.steps import Step
@@ -70,7 +71,7 @@ def run(job: str, **options: Unpack[RunOptions]) -> Run: ...
 def run(job: F) -> F: ...
 def run(job: str | F, **options: Unpack[RunOptions]) -> Run | F:
     """A run of a job, for `with` or as a decorator. An exception marks it failed and propagates."""
-    return Run(job.__name__)(job) if callable(job) else Run(job, **options)
+    return Run(_name_of(job))(job) if callable(job) else Run(job, **options)
 
 
 def start(job: str, **options: Unpack[RunOptions]) -> Run:
@@ -84,10 +85,10 @@ def step(name: str) -> Step: ...
 def step(name: F) -> F: ...
 def step(name: str | F) -> Step | F:
     """A step of whichever run or step is current when it begins, for `with` or as a decorator."""
-    return Step(name.__name__)(name) if callable(name) else Step(name)
+    return Step(_name_of(name))(name) if callable(name) else Step(name)
 
 
-def meter(label: str, reference: str | int | Meter | None = None, bands: Bands | None = None) -> Meter:
+def meter(label: str, reference: str | float | Meter | None = None, bands: Bands | None = None) -> Meter:
     """A meter of the current step."""
     return current().meter(label, reference, bands)
 
@@ -104,8 +105,14 @@ def summary(result: object = None, /, **objects: object) -> None:
 
 def flush(timeout: float = 10) -> bool:
     """Wait until all that is recorded so far is acknowledged. False if it is not, in time or at all."""
-    lifetime.publish_meters()
-    return delivery.drain(timeout)
+    with contained("flush"):
+        lifetime.catch_up()
+        return delivery.drain(timeout)
+    return False
+
+
+def _name_of(function: object) -> str:
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
 
 class _CurrentLog:

@@ -1,8 +1,15 @@
 """Threads that the job does not notice."""
 
 import _thread
+import re
 import signal
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+_FORK_WARNING = re.compile(r"This process \(pid=\d+\) is multi-threaded")
+_running: set[object] = set()
 
 
 def start(work: Callable[[], object]) -> None:
@@ -12,11 +19,60 @@ def start(work: Callable[[], object]) -> None:
     call `threading.current_thread`, which would add it. It takes no signals, since the system would hand
     it those that the job has blocked.
     """
-    if not hasattr(signal, "pthread_sigmask"):
-        _thread.start_new_thread(work, ())
-        return
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # a thread inherits this
+    _running.add(token := object())  # now, as the job may fork before the thread has run
     try:
-        _thread.start_new_thread(work, ())
+        with _signals_blocked():  # a thread inherits this
+            _thread.start_new_thread(_run, (work, token))
+    except RuntimeError:
+        _running.discard(token)
+        raise
+
+
+def before_fork() -> None:
+    """Keep Python from warning that the process has threads, if they are all ours."""
+    _drop_filter()
+    if _running and _thread._count() <= len(_running):
+        warnings.filters.insert(0, _FILTER)  # type: ignore[attr-defined]
+
+
+def after_fork_in_child() -> None:
+    _running.clear()
+    _drop_filter()
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def _run(work: Callable[[], object], token: object) -> None:
+    try:
+        work()
+    finally:
+        _running.discard(token)
+
+
+class _OneForkWarning:
+    """A filter's pattern that removes the filter once it has served: Python warns after all fork hooks."""
+
+    pattern = _FORK_WARNING.pattern
+
+    def match(self, text: str) -> bool:
+        if found := bool(_FORK_WARNING.match(text)):
+            _drop_filter()
+        return found
+
+
+def _drop_filter() -> None:
+    with suppress(ValueError):
+        warnings.filters.remove(_FILTER)  # type: ignore[attr-defined]
+
+
+_FILTER: tuple[Any, ...] = ("ignore", _OneForkWarning(), DeprecationWarning, None, 0)

@@ -2,13 +2,16 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from runmeter import channels, context
 from runmeter.channels import Channel
+from runmeter.emitter import boundary
 from runmeter.levels import RANKS
 from runmeter.notices import contained
+from runmeter.patches import Patches
 from runmeter.values import interpolate
 from runmeter_schemas.events import Event
 
@@ -16,41 +19,53 @@ MIRROR_LOGGER = "runmeter.job"
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 _crossing = ContextVar("runmeter_crossing", default=False)  # so that no line comes back round
+_patches = Patches()
 
 
 class LogHandler(logging.Handler):
     """Sends records to the current step, in a channel named after their logger."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if _crossing.get():
-            return
-        token = _crossing.set(True)
-        with contained("record a log line"):
-            log = context.current().log
-            if log.enabled(record.levelno):
-                fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
-                if record.exc_info:
-                    fields["exc_info"] = record.exc_info
-                args = (
-                    record.args if isinstance(record.args, tuple) else (record.args,) if record.args else ()
-                )
-                channel = log if record.name == "root" else log.channel(record.name)
-                channel.level = log._rank
-                channel.log(record.levelno, interpolate(record.msg, args), **fields)
+        _record(context.current().log, record)
+
+
+@boundary("a line from logging")
+def _record(log: Channel, record: logging.LogRecord) -> None:
+    if _crossing.get() or not log.enabled(record.levelno):
+        return
+    fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
+    if record.exc_info:
+        fields["exc_info"] = record.exc_info
+    args = record.args if isinstance(record.args, tuple) else (record.args,) if record.args else ()
+    channel = log if record.name == "root" else log.channel(record.name)
+    channel.level = log._rank
+    token = _crossing.set(True)
+    try:
+        channel.log(record.levelno, interpolate(record.msg, args), **fields)
+    finally:
         _crossing.reset(token)
 
 
 def capture_logging(level: int | str | None = None) -> None:
-    """Record `logging` records and warnings too, which still go where they went. Set up `logging` first."""
-    root = logging.getLogger()
+    """From now on, also record warnings and what reaches the root logger. Both still go where they went."""
     if level is not None:
-        root.setLevel(level.upper() if isinstance(level, str) else level)
-    if not any(isinstance(handler, LogHandler) for handler in root.handlers):
-        if not root.handlers and logging.lastResort:
-            root.addHandler(logging.lastResort)  # it serves only while there is no other handler
-        root.addHandler(LogHandler())
+        logging.getLogger().setLevel(level.upper() if isinstance(level, str) else level)
+    # A handler on the root would change what is printed: `basicConfig` and `lastResort` yield to any.
+    _patches.wrap(logging.Logger, "callHandlers", _around_call_handlers)
     if not isinstance(warnings.showwarning, _ShowWarning):
         warnings.showwarning = _ShowWarning(warnings.showwarning)
+
+
+def _around_call_handlers(
+    original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord
+) -> None:
+    original(logger, record)
+    while not any(isinstance(handler, LogHandler) for handler in logger.handlers):
+        if not (logger.propagate and logger.parent):
+            if logger is logging.root:
+                _record(context.current().log, record)
+            return
+        logger = logger.parent
 
 
 class _ShowWarning:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from runmeter import failures
-from runmeter.emitter import Emitter
+from runmeter.emitter import Emitter, boundary, overflows
 from runmeter.levels import RANKS, level_at, rank_of
-from runmeter.values import as_int, as_name, cut, interpolate, to_json
+from runmeter.notices import let_through
+from runmeter.values import MAX_LINE_BYTES, as_int, as_name, cut, interpolate, to_json
 from runmeter_schemas.events import Event, Level
+from runmeter_schemas.limits import MAX_TEXT_BYTES
 
 BUFFER_LINES = 5000
 BUFFER_LINE_LENGTH = 4000
@@ -48,17 +50,23 @@ def _method(level: Level) -> Callable[..., None]:
     def log(self: "Channel", message: object, /, *args: Any, **fields: Any) -> None:
         if rank < self._rank:
             return
+        # `boundary` and the plain case of `_write` are inline, because this is the call that jobs make most.
         try:
-            text = message % args if args else message  # type: ignore[operator]
-        except Exception:
-            text = None
-        if fields or listeners or type(text) is not str or len(text) > BUFFER_LINE_LENGTH:
-            self._write(level, text if type(text) is str else interpolate(message, args), fields)
-            return
-        # The plain case of `_write`, inline because this is the call that jobs make most.
-        event = Event(0, time_ns() // 1000, "log", self.step, level, text, 0, None, None, self._label)
-        self._emitter.emit(event)
-        _lines.append((next(_line_numbers), self, event))
+            try:
+                text = message % args if args else message  # type: ignore[operator]
+            except Exception as error:
+                let_through(error)
+                text = None
+            if fields or listeners or type(text) is not str or len(text) > BUFFER_LINE_LENGTH:
+                self._write(level, text if type(text) is str else interpolate(message, args), fields)
+                return
+            event = Event(0, time_ns() // 1000, "log", self.step, level, text, 0, None, None, self._label)
+            self.emitter.emit(event)
+            _lines.append((next(_line_numbers), self, event))
+        except RecursionError:
+            overflows[self.emitter, "a log line"] = None
+        except Exception as error:
+            self.emitter.set_aside("a log line", error)
 
     log.__doc__ = f"Log `message % args` at {level} level. Keywords are `code`, `exc_info` and any data."
     return log
@@ -67,7 +75,7 @@ def _method(level: Level) -> Callable[..., None]:
 class Channel:
     """The log of a run, a step, or a named part of one."""
 
-    __slots__ = ("_emitter", "_label", "_named", "_number", "_rank", "name", "parent", "step")
+    __slots__ = ("_label", "_named", "_number", "_rank", "emitter", "name", "parent", "step")
 
     def __init__(
         self, name: str, parent: "Channel | None", emitter: Emitter, step: str, rank: int, label: str | None
@@ -75,7 +83,7 @@ class Channel:
         self.name = name
         self.parent = parent
         self.step = step
-        self._emitter = emitter
+        self.emitter = emitter
         self._rank = rank
         self._label = label
         self._number = next(_channel_numbers) if step or label else 0
@@ -95,6 +103,7 @@ class Channel:
         """An error line with the exception that is being handled."""
         self.error(message, *args, **{"exc_info": True, **fields})
 
+    @boundary("a log line")
     def log(self, level: str | int, message: object, /, *args: Any, **fields: Any) -> None:
         if (rank := rank_of(level)) >= self._rank:
             self._write(level_at(rank), interpolate(message, args), fields)
@@ -106,7 +115,7 @@ class Channel:
 
     @property
     def run_id(self) -> str:
-        return self._emitter.header.id
+        return self.emitter.header.id
 
     @property
     def level(self) -> Level:
@@ -126,7 +135,7 @@ class Channel:
         if self._named is None or len(self._named) > REMEMBERED_CHANNELS:
             self._named = {}
         if not (child := self._named.get(name)):
-            child = self._named[name] = Channel(name, self, self._emitter, self.step, self._rank, name)
+            child = self._named[name] = Channel(name, self, self.emitter, self.step, self._rank, name)
         return child
 
     def descendants(self) -> "list[Channel]":
@@ -161,10 +170,14 @@ class Channel:
             fields.update(failures.describe(error))
             failures.mark_logged(error, event.ts)
         if fields:
+            for name in fields:
+                if type(value := fields[name]) is str and len(value) > MAX_TEXT_BYTES:  # before it is copied
+                    fields[name] = cut(value, MAX_LINE_BYTES)
             event.data = to_json(fields)
-        self._emitter.emit(event)
-        for listener in listeners:
-            listener(self, event)
+        if listeners:  # first, so that they see the same whether or not the line is recorded
+            for listener in listeners:
+                listener(self, event)
+        self.emitter.emit(event)
         if len(text) > BUFFER_LINE_LENGTH:
             event.message = cut(event.message or "", BUFFER_LINE_LENGTH)
         if event.data and len(event.data) > BUFFER_DATA_LENGTH:

@@ -1,25 +1,65 @@
-"""Numbers one run's events in one process, and spools them."""
+"""Numbers one run's events in one process and spools them, or keeps the reason why it could not."""
 
+import functools
 import itertools
 import os
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from time import time_ns
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
+from runmeter import job_secrets
+from runmeter.notices import let_through
 from runmeter.spool import Place, Spool
-from runmeter.values import MAX_LINE_BYTES, cut, mask_json, to_json
+from runmeter.values import MAX_LINE_BYTES, as_text, cut, to_json, valid_text
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_schemas.limits import MAX_NAME_BYTES, MAX_TEXT_BYTES
+from runmeter_schemas.limits import MAX_TEXT_BYTES
+from runmeter_schemas.masking import mask_json
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _encode = msgspec.json.Encoder().encode
 _tags = itertools.count()
 _emitters: "weakref.WeakSet[Emitter]" = weakref.WeakSet()
 _ROOM_TO_GROW = b" " * 20  # for any 64-bit count
+_ALWAYS_FITS = MAX_LINE_BYTES // 4  # characters
+_OUTLINE = ("run_start", "run_end", "step_end")  # worth having even without their text
+
+# Calls that failed for want of stack, where nothing can be called to say so: see `set_overflows_aside`.
+overflows: "dict[tuple[Emitter, str], None]" = {}
 
 
 def now() -> int:
     return time_ns() // 1000
+
+
+def boundary(what: str) -> Callable[[Callable[P, T]], Callable[P, T | None]]:
+    """For a method of anything with an `emitter`: if it raises, set `what` aside and return None."""
+
+    def decorate(method: Callable[..., T]) -> Callable[..., T | None]:
+        @functools.wraps(method)
+        def bounded(self: Any, /, *args: Any, **kwargs: Any) -> T | None:
+            try:
+                return method(self, *args, **kwargs)
+            except RecursionError:
+                overflows[self.emitter, what] = None
+            except Exception as error:
+                self.emitter.set_aside(what, error)
+            return None
+
+        return bounded
+
+    return decorate
+
+
+def set_overflows_aside() -> None:
+    while overflows:
+        (emitter, what), _ = overflows.popitem()
+        emitter.set_aside(what, RecursionError("maximum recursion depth exceeded"))
 
 
 class Emitter:
@@ -28,6 +68,7 @@ class Emitter:
     def __init__(self, header: RunHeader, spool: Spool | None, guest: bool = False) -> None:
         self.header = header
         self.spool = spool
+        self.warned: set[object] = set()  # of what, so that a step which is repeated warns once
         self._begin(guest)
         _emitters.add(self)
 
@@ -41,7 +82,10 @@ class Emitter:
         self._declaration = b"#%b%b\n" % (self._tag, _encode(Message(self.header, [], self.number)))
 
     def emit(self, event: Event, spare: bytes = b"") -> bytes | None:
-        """Sets `seq`. Returns the line if it was kept."""
+        """Sets `seq`, and makes the text safe. Returns the line if it was kept.
+
+        An event that cannot be written counts as dropped, and is set aside.
+        """
         if (spool := self.spool) is None:
             return None
         event.seq = next(self._sequence)
@@ -50,17 +94,42 @@ class Emitter:
         if self.dropped:
             event.dropped = self.dropped
         try:
-            encoded = _encode(event)
-            if len(encoded) > MAX_LINE_BYTES:
-                encoded = _encode(_fitted(event))
-        except UnicodeError:
-            encoded = _encode(_fitted(event))
-        line = b"".join((self._tag, encoded, spare, b"\n"))
-        if spool.append(self._declaration, line, event):
-            return line
+            message, data = event.message or "", event.data or ""
+            if (size := len(message) + len(data)) and (
+                size > _ALWAYS_FITS or job_secrets.occur_in(message, data)
+            ):
+                _make_safe(event)
+            try:
+                encoded = _encode(event)
+            except UnicodeError:
+                encoded = _encode(_make_safe(event))
+            line = b"".join((self._tag, encoded, spare, b"\n"))
+            if spool.append(self._declaration, line, event):
+                return line
+        except Exception as error:
+            self.dropped += 1
+            self.set_aside(f"a {event.kind} event", error, event)
+            if event.kind in _OUTLINE and (event.message or event.data):
+                return self.emit(msgspec.structs.replace(event, message=None, data=None))
+            return None
         with spool.lock:
             self.dropped += 1
         return None
+
+    def set_aside(self, what: str, error: Exception, event: Event | None = None) -> None:
+        """Keep a dead letter that says why `what` was not recorded, with the event if that is small."""
+        let_through(error)
+        if isinstance(error, RecursionError) and error.__traceback__:
+            overflows[self, what] = None
+        elif self.spool:
+            reason, payload = f"could not record {what}: {type(error).__name__}", b""
+            with suppress(Exception):
+                reason += f": {cut(as_text(error), 1000)}".removesuffix(": ")
+            with suppress(Exception):
+                if event and len(event.message or "") + len(event.data or "") <= _ALWAYS_FITS:
+                    message = _encode(Message(self.header, [event], self.number)).decode()
+                    payload = job_secrets.hidden_in_json(message).encode()
+            self.spool.set_aside(f"run {self.header.id}", reason, payload)
 
     def emit_revisable(self, event: Event) -> tuple[Place, int] | None:
         """Emit a meter's event so that `revise` can change its count. The caller holds the spool's lock."""
@@ -79,16 +148,17 @@ class Emitter:
 
 
 def after_fork() -> None:
+    overflows.clear()
     for emitter in _emitters:
         emitter._begin(guest=True)
 
 
-def _fitted(event: Event) -> Event:
-    """The event with its text made valid Unicode and cut to the limits."""
-    event.step = cut(event.step, MAX_NAME_BYTES)
-    event.label = event.label and cut(event.label, MAX_NAME_BYTES)
-    event.reference = event.reference and cut(event.reference, MAX_NAME_BYTES)
+def _make_safe(event: Event) -> Event:
+    """Make the event's text valid Unicode within the limits, without the job's secrets."""
+    event.step = valid_text(event.step)
     event.message = event.message and cut(event.message, MAX_LINE_BYTES)
-    if event.data and event.kind != "summary" and len(event.data.encode()) > MAX_TEXT_BYTES:
-        event.data = to_json({"cut": cut(mask_json(event.data), MAX_LINE_BYTES - 16)})
+    if event.data and event.count is None:  # a piece of a record is not JSON, and is safe already
+        event.data = data = job_secrets.hidden_in_json(event.data)
+        if event.kind != "summary" and (len(data) > MAX_TEXT_BYTES or len(data.encode()) > MAX_TEXT_BYTES):
+            event.data = to_json({"cut": cut(mask_json(data), MAX_LINE_BYTES - 16)})
     return event

@@ -1,12 +1,13 @@
 """What an exception means for a run or step."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from runmeter.values import as_int, as_text, cut
+from runmeter.notices import let_through
+from runmeter.values import MAX_LINE_BYTES, as_int, as_text, cut
 from runmeter_schemas.events import Outcome
 
 AT_TERMINAL = "terminal"  # the label of a run that a person stopped from the keyboard
-_LOGGED_AT = "_runmeter_logged_at"
 
 
 class Die(Exception):
@@ -37,7 +38,10 @@ def verdict_on(error: BaseException) -> Verdict:
 
 
 def headline(error: BaseException) -> str:
-    return f"{type(error).__name__}: {as_text(error)}".removesuffix(": ")
+    text = as_text(error)
+    if len(text) > MAX_LINE_BYTES:
+        text = cut(text, MAX_LINE_BYTES - 1000)
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def describe(error: BaseException) -> dict[str, str]:
@@ -45,7 +49,8 @@ def describe(error: BaseException) -> dict[str, str]:
 
     try:
         trace = "".join(traceback.format_exception(error))
-    except Exception:
+    except Exception as failure:
+        let_through(failure)
         trace = headline(error)
     return {
         "type": type(error).__name__,
@@ -55,9 +60,19 @@ def describe(error: BaseException) -> dict[str, str]:
 
 
 def mark_logged(error: BaseException, ts: int) -> None:
-    vars(error)[_LOGGED_AT] = ts
+    _last_logged(error)[0] = ts
 
 
 def logged_since(error: BaseException, ts: int) -> bool:
     """So that the steps an exception passes through on its way out do not each log it."""
-    return bool(vars(error).get(_LOGGED_AT, 0) >= ts)
+    return _last_logged(error)[0] >= ts
+
+
+def _last_logged(error: BaseException) -> list[int]:
+    """The job's exception is neither marked nor kept alive. A later one may get its id, hence the rest."""
+    return _cell(id(error), type(error).__name__, hash(as_text(error)))
+
+
+@lru_cache(maxsize=4096)
+def _cell(*_key: object) -> list[int]:
+    return [0]

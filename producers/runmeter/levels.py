@@ -34,7 +34,7 @@ def rank_of(level: str | int) -> int:
     if spelling.isdecimal():
         return int(spelling[:3])
     if spelling not in _SPELLINGS:
-        say(f"unknown log level {level!r}; using info. The levels are {', '.join(RANKS)}")
+        say(f"unknown log level {as_text(level)[:100]!r}; using info. The levels are {', '.join(RANKS)}")
     return _SPELLINGS.get(spelling, DEFAULT_RANK)
 
 

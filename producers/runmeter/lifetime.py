@@ -1,20 +1,18 @@
 """Follows the life of the process: heartbeats while it runs, forks, and each way that it can end."""
 
 import atexit
-import builtins
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from runmeter import delivery, emitter, steps
+from runmeter import background, delivery, emitter, exits, job_secrets, propagation, steps
 from runmeter.channels import in_use
 from runmeter.notices import contained
-from runmeter.signals import StopSignals
+from runmeter.signals import StopSignals, in_foreground
 from runmeter_schemas.events import Event
 
 if TYPE_CHECKING:
@@ -28,36 +26,57 @@ class _Process:
     has_run = False
     pulsing = False
     finished = False
-    exit: SystemExit | None = None
-    earlier_error: BaseException | None = None
+
+    def __init__(self) -> None:
+        self.runs: set[Run] = set()
+        self.lock = threading.RLock()
 
 
 _process = _Process()
 
 
 def watch(run: "Run") -> None:
-    _stop_signals.catch()
-    keep_pulse()
-    if not run._in_block:
-        _process.earlier_error, _process.exit = getattr(sys, "last_value", None), None
-        _note_exits()
+    """See to it that the run ends with the process, if it has not by then."""
+    with _process.lock:
+        _process.runs.add(run)
+        keep_pulse()
+        if not run._in_block:
+            exits.watch()
+        _stop_signals.catch()
+
+
+def unwatch(run: "Run") -> None:
+    """After the last run, the process is as it was before the first."""
+    with _process.lock:
+        _process.runs.discard(run)
+        if not _process.runs:
+            exits.unwatch()
+            _stop_signals.release()
 
 
 def keep_pulse() -> None:
-    if not _process.has_run and (util := sys.modules.get("multiprocessing.util")):
-        util.Finalize(None, _finish_worker, exitpriority=-100)  # its workers skip atexit
+    if not _process.has_run:
+        finish_with_worker()
     _process.has_run = True
     if not _process.pulsing:
+        background.start(_pulse)
         _process.pulsing = True
-        threading.Thread(target=_pulse, name="runmeter-pulse", daemon=True).start()
 
 
-def unwatch() -> None:
-    if not any(step.emitter.spool for step in _open_steps()):
-        _stop_signals.release()
+def finish_with_worker() -> None:
+    """Have `finish` called if this is a worker of `multiprocessing`, which skips atexit."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util.Finalize(None, _finish_worker, exitpriority=-100)
 
 
-def publish_meters() -> None:
+def stopped_at_terminal(run: "Run") -> bool:
+    """Whether Ctrl-C is why the run stops, though asyncio or the job may have made something else of it."""
+    return run in _process.runs and _stop_signals.interrupted_since(run._began / 1e6) and in_foreground()
+
+
+def catch_up() -> None:
+    """Put into the spool what waits in memory."""
+    emitter.set_overflows_aside()
     for step in _open_steps():
         step.publish_meters()
 
@@ -71,39 +90,19 @@ def _pulse() -> None:
     while True:
         _stop_signals.sleep(PUBLISH_METERS_S)
         with contained("publish meters"):
-            publish_meters()
+            catch_up()
             if time.monotonic() - beat_at >= HEARTBEAT_S - 2 * PUBLISH_METERS_S:
                 beat_at = time.monotonic()
                 for step in _open_steps():
                     if step.run is step:
                         step.emitter.emit(Event(0, emitter.now(), "heartbeat"))
+            job_secrets.refresh()
 
 
 def _on_signal(number: int) -> None:
     for step in reversed(_open_steps()):
         step.end("stopped", signal.Signals(number).name, 128 + number)
-    delivery.drain_at_exit()
-
-
-class _NotingExit:
-    """`sys.exit` or `exit`, noting the code, which Python does not tell exit handlers."""
-
-    def __init__(self, original: Callable[..., Any]) -> None:
-        self.original = original
-
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            self.original(*args, **kwargs)
-        except SystemExit as error:
-            if threading.current_thread() is threading.main_thread():
-                _process.exit = SystemExit(error.code)
-            raise
-
-
-def _note_exits() -> None:
-    for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
-        if hasattr(module, name) and not isinstance(getattr(module, name), _NotingExit):
-            setattr(module, name, _NotingExit(getattr(module, name)))
+    delivery.drain_at_exit(stopping=True)
 
 
 def _finish_worker() -> None:
@@ -111,25 +110,23 @@ def _finish_worker() -> None:
         finish(sys.exception())
 
 
-def finish(error: BaseException | None = None) -> None:
-    """End what is still open, and give the shippers their last moments."""
+def finish(error: BaseException | None = None, stopping: bool = False) -> None:
+    """End what is still open, and give the shippers their last moments: fewer if `stopping` on a signal."""
     if _process.finished:
         return
     _process.finished = True
     with contained("finish"), suppress(KeyboardInterrupt):
-        uncaught = getattr(sys, "last_value", None)
-        if error is None and uncaught is not _process.earlier_error and not hasattr(sys, "ps1"):
-            error = uncaught
-        if error is None and _process.exit and _process.exit.code:
-            error = _process.exit
+        if error is None:
+            error = exits.cause()
+        emitter.set_overflows_aside()
         for step in reversed(_open_steps()):
             if error is None or (isinstance(error, SystemExit) and not error.code):
                 step.end("stopped", "the process ended without calling success() or failure()")
             else:
                 step.end_with(error)
         # A worker leaves its events to the process that started the run, which ships them as it ends.
-        if _process.has_run or not is_worker():
-            delivery.drain_at_exit()
+        if _process.has_run or not is_worker() or delivery.holds_memory():
+            delivery.drain_at_exit(stopping)
         if type(error) is KeyboardInterrupt:
             # Python 3.11 dies of SIGINT only if the last source text that it ran raised this, and
             # imports made since (any with a named tuple) have run some. Its exit code would be 1.
@@ -144,17 +141,23 @@ def is_worker() -> bool:
 def _after_fork() -> None:
     global _process
     _process = _Process()
-    delivery.resume_loading()
+    exits.unwatch()
     delivery.after_fork()
     emitter.after_fork()
     steps.after_fork()
-    _stop_signals.after_fork()
+    propagation.after_fork()
+    if util := sys.modules.get("multiprocessing.util"):  # which is about to forget its finalizers
+        util.register_after_fork(_process, lambda _: finish_with_worker())
 
 
 _stop_signals = StopSignals(_on_signal)
 _first_pid = os.getpid()
 atexit.register(finish)  # registered early, so that it runs after the job's own handlers
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=background.before_fork, after_in_child=background.after_fork_in_child)
+    os.register_at_fork(after_in_child=_after_fork)
     os.register_at_fork(
-        before=delivery.pause_loading, after_in_parent=delivery.resume_loading, after_in_child=_after_fork
+        before=_stop_signals.before_fork,
+        after_in_parent=_stop_signals.after_fork_in_parent,
+        after_in_child=_stop_signals.after_fork_in_child,
     )

@@ -1,12 +1,14 @@
 """Counters of rows, files or anything else."""
 
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from runmeter.emitter import now
-from runmeter.notices import contained, say
+from runmeter import job_secrets
+from runmeter.emitter import boundary, now
+from runmeter.notices import let_through
 from runmeter.spool import HAS_GIL
-from runmeter.values import MAX_INT, as_int, as_name, to_json
+from runmeter.values import MAX_INT, MAX_LINE_BYTES, as_name, as_text, cut, to_json
 from runmeter_schemas.events import Event
 
 if TYPE_CHECKING:
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Bands = Mapping[str, tuple[float | None, float | None]]
+
+_WHOLE_NUMBERS = f"a meter holds whole numbers from 0 to {MAX_INT:,}"
 
 
 class Meter:
@@ -23,33 +27,39 @@ class Meter:
     and in worker processes, which may be ended without warning, each one goes straight to the spool.
     """
 
-    __slots__ = ("_count", "_draft", "_facts", "_gathering", "_owner", "_published", "_step", "label")
+    __slots__ = (
+        *("_count", "_draft", "_facts", "_fraction", "_gathering", "_has_bands", "_has_reference"),
+        *("_owner", "_published", "_step", "emitter", "label"),
+    )
 
     def __init__(self, step: "Step", label: str) -> None:
         self.label = label
+        self.emitter = step.emitter
         self._step = step
         self._owner = step.emitter.number
-        self._count = 0
+        self._count = 0  # the total, rounded
+        self._fraction = 0.0  # the rest of it
         self._published: int | None = None
         self._draft: tuple[Any, ...] | None = None  # the last event, while it can still be rewritten
         self._facts: dict[str, Any] = {}
+        self._has_reference = self._has_bands = False
         # The interpreter switches threads only at calls and loops, so `+=` on a slot is exact.
         self._gathering = HAS_GIL and step.is_open and not step.emitter.guest
 
-    def add(self, amount: int = 1) -> None:
+    def add(self, amount: float = 1) -> None:
         if self._gathering and type(amount) is int:
             self._count += amount
         else:
             self._change(amount, relative=True)
 
-    def set(self, total: int) -> None:
+    def set(self, total: float) -> None:
         """Replace the count, as when a tool reports running totals."""
         self._change(total, relative=False)
 
     @property
     def count(self) -> int:
-        """This process's count for this execution of the step."""
-        return self._count if self._owner == self._step.emitter.number else 0
+        """This process's count for this execution of the step, rounded to a whole number."""
+        return self._count if self._owner == self.emitter.number else 0
 
     @overload
     def track(self, items: Iterable[T]) -> Iterator[T]: ...
@@ -73,21 +83,32 @@ class Meter:
             self.add()
             yield item
 
-    def describe(self, reference: "str | int | Meter | None", bands: Bands | None) -> None:
-        """Make the meter relative to another meter or to a number, and name its bands."""
+    @boundary("a meter's reference")
+    def refer_to(self, reference: "str | float | Meter") -> None:
+        """Make the meter a share of another meter, or of a number."""
+        self._has_reference = True
         if isinstance(reference, str | Meter):
-            self._facts["reference"] = as_name(reference if isinstance(reference, str) else reference.label)
-        elif reference is not None:
-            self._facts["reference_count"] = as_int(reference)
-        if bands is not None:
-            with contained(f"read the bands of meter {self.label!r}, which look like {{'low': (None, 90)}}"):
-                self._facts["bands"] = to_json(
-                    {name: [_bound(low), _bound(high)] for name, (low, high) in bands.items()}
-                )
-        self._published = self._draft = None
+            self._note(reference=as_name(reference if isinstance(reference, str) else reference.label))
+        elif number := self._read(reference, "reference"):
+            self._note(reference_count=_in_range(number[0]))
+            self._check(*number, "reference")
 
+    @boundary("a meter's bands")
+    def set_bands(self, bands: Bands) -> None:
+        self._has_bands = True
+        try:
+            text = to_json({name: [_bound(low), _bound(high)] for name, (low, high) in bands.items()})
+        except (AttributeError, TypeError, ValueError):
+            text = ""
+        if 0 < len(text.encode()) <= MAX_LINE_BYTES:
+            self._note(bands=job_secrets.hidden_in_json(text))
+        else:
+            expected = f"like {{'low': (None, 90)}}, in at most {MAX_LINE_BYTES:,} bytes"
+            self._warn("bands", f"ignored its bands, which must look {expected}")
+
+    @boundary("a meter")
     def publish(self, final: bool = False) -> None:
-        emitter = self._step.emitter
+        emitter = self.emitter
         if final:
             self._gathering = False
         if emitter.spool and self._owner == emitter.number:
@@ -95,39 +116,93 @@ class Meter:
                 count = self._count
                 if count != self._published and emitter.emit(self._event(count)):
                     self._published, self._draft = count, None
+            if final:
+                self._check(count, self._fraction, "total")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rejoin, (self._step, self.label, self._facts)
 
+    def _note(self, **facts: object) -> None:
+        self._facts.update(facts)
+        self._published = self._draft = None
+
+    @boundary("a count")
     def _change(self, amount: object, relative: bool) -> None:
-        number = amount if type(amount) is int else as_int(amount)
-        emitter = self._step.emitter
-        if number is None:
-            say(f"meter {self.label!r} ignored a {type(amount).__name__} that is not a number")
-        elif self._gathering or not emitter.spool:
-            self._count = self._count + number if relative else number
-        else:
-            with emitter.spool.lock:
-                if self._owner != emitter.number:  # a fork: what was counted so far is the parent's
-                    self._owner, self._count, self._draft = emitter.number, 0, None
-                self._count = self._published = self._count + number if relative else number
+        if not (number := (amount, 0.0) if type(amount) is int else self._read(amount, "count")):
+            return
+        emitter = self.emitter
+        if not emitter.spool:
+            self._apply(*number, relative)
+            return
+        with emitter.spool.lock:
+            if self._owner != emitter.number:  # a fork: what was counted so far is the parent's
+                self._owner, self._count, self._fraction, self._draft = emitter.number, 0, 0.0, None
+            self._apply(*number, relative)
+            if not self._gathering:
                 self._write_through()
 
+    def _apply(self, whole: int, fraction: float, relative: bool) -> None:
+        if not relative:
+            self._count, self._fraction = whole, fraction
+            return
+        fraction += self._fraction
+        carried = round(fraction)
+        self._fraction = fraction - carried
+        self._count += whole + carried
+
     def _write_through(self) -> None:
-        emitter = self._step.emitter
-        if self._draft and abs(self._count) <= MAX_INT:
-            self._draft[0].count = self._count
-            if emitter.revise(*self._draft):
+        count = self._published = self._count
+        if self._fraction or not 0 <= count <= MAX_INT:  # any count may be the last
+            self._check(count, self._fraction, "total")
+            count = _in_range(count)
+        if self._draft:
+            self._draft[0].count = count
+            if self.emitter.revise(*self._draft):
                 return
-        event = self._event(self._count)
-        written = emitter.emit_revisable(event)
+        event = self._event(count)
+        written = self.emitter.emit_revisable(event)
         self._draft = written and (event, *written)
 
+    def _read(self, amount: Any, role: str) -> tuple[int, float] | None:
+        """Any kind of number as the nearest integer and the rest. Anything else gets a warning."""
+        try:
+            if isinstance(amount, str):
+                amount = int(amount) if amount.strip().isdecimal() else float(amount)
+            if isinstance(amount, int) or math.isfinite(amount):
+                whole = int(amount)
+                rest = 0.0 if amount == whole else float(amount - whole)
+                return whole + round(rest), rest - round(rest)
+        except Exception as error:
+            let_through(error)
+        self._warn(role, f"ignored the {role} {cut(as_text(amount), 200)}, which is not a finite number")
+        return None
+
+    def _check(self, whole: int, fraction: float, role: str) -> None:
+        """Warn if what is recorded is not the true number, give or take the error of floating point."""
+        if whole != _in_range(whole):
+            true = f"{whole:,}" if abs(whole) < 10**30 else f"{'-' * (whole < 0)}10^30 or more"
+        elif abs(fraction) > min(1e-6 * whole + 1e-12, 1e-3):
+            true = f"{whole + fraction:,.12g}"
+        else:
+            return
+        told = f"reached a {role} of {true}, which is recorded as {_in_range(whole):,}"
+        self._warn((role, whole == _in_range(whole)), f"{told}: {_WHOLE_NUMBERS}")
+
+    def _warn(self, topic: object, text: str) -> None:
+        """Once for each topic, whatever the run's level and however often the step is repeated."""
+        if self.emitter.spool and (key := (self._step.path, self.label, topic)) not in self.emitter.warned:
+            self.emitter.warned.add(key)
+            self._step.log._write("warning", f"meter {self.label!r} {text}", {})
+
     def _event(self, count: int) -> Event:
-        step = self._step
+        step, count = self._step, _in_range(count)
         return Event(
-            0, now(), "meter", step.path, part=step.part, label=self.label, count=as_int(count), **self._facts
+            0, now(), "meter", step.path, part=step.part, label=self.label, count=count, **self._facts
         )
+
+
+def _in_range(count: int) -> int:
+    return max(0, min(count, MAX_INT))
 
 
 def _bound(value: Any) -> float | None:
@@ -136,5 +211,6 @@ def _bound(value: Any) -> float | None:
 
 def _rejoin(step: "Step", label: str, facts: dict[str, Any]) -> Meter:
     meter = step.meter(label)
-    meter._facts.update(facts)
+    if not facts.items() <= meter._facts.items():
+        meter._note(**facts)
     return meter

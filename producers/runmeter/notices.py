@@ -23,17 +23,34 @@ def say(text: str) -> None:
 
 
 def _write(line: str) -> None:
-    if sys.stderr is sys.__stderr__:
+    if (stderr := sys.__stderr__) and stderr is sys.stderr:
         # Past the buffer: a line that stuck there, on a full disk say, would make Python exit with 120.
-        os.write(sys.stderr.fileno(), line.encode(sys.stderr.encoding, "backslashreplace"))
+        os.write(stderr.fileno(), line.encode(stderr.encoding, "backslashreplace"))
     else:
         sys.stderr.write(line)
 
 
+def let_through(error: Exception) -> None:
+    """Raise the error again if it is the job's: one of its signal handlers raised it, as timeouts do.
+
+    A handler is known by its arguments, which include the frame that it interrupted.
+    """
+    trace = error.__traceback__
+    while trace and (inner := trace.tb_next):
+        code, variables = inner.tb_frame.f_code, inner.tb_frame.f_locals
+        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 1]:
+            given = variables.get(name)
+            if (given[-1] if type(given) is tuple and given else given) is trace.tb_frame:
+                raise error
+        trace = inner
+
+
 @contextmanager
 def contained(action: str) -> Iterator[None]:
+    """For trouble that concerns no one event. `emitter.boundary` is for the rest."""
     try:
         yield
     except Exception as error:
+        let_through(error)
         with suppress(Exception):  # even its text may be out of reach
             say(f"could not {action}: {type(error).__name__}: {error}")

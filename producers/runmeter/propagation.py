@@ -1,13 +1,14 @@
 """Carries the current step into threads, pools and child processes.
 
 Python does this for asyncio tasks and forks only. For the rest, the standard library's methods that
-hand work over are wrapped once a run begins.
+hand work over are wrapped while a run is open.
 """
 
 import functools
 import os
 import sys
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -16,8 +17,9 @@ import msgspec
 from runmeter import context
 from runmeter.context import PARENT_VARIABLE, RUN_ID_VARIABLE, STARTED_IN
 from runmeter.notices import contained
-from runmeter.values import valid_text
-from runmeter_schemas.masking import mask
+from runmeter.patches import Patches, drop_own_frames
+from runmeter.signals import on_main_thread
+from runmeter_schemas.masking import mask_name
 
 if TYPE_CHECKING:
     from runmeter.runs import Run
@@ -34,8 +36,10 @@ _POOLS = [
     ("multiprocessing.pool", "Pool", ["imap", "imap_unordered"]),
 ]
 
-_wrapped: set[tuple[type, str]] = set()
-_main_thread_runs: "list[Run]" = []
+_patches = Patches()
+_lock = threading.RLock()
+_followed: "set[Run]" = set()
+_main_thread_runs: "OrderedDict[Run, None]" = OrderedDict()
 
 
 def bind(function: F) -> F:
@@ -47,34 +51,62 @@ def _call_within(step: "Step", function: Callable[..., Any], /, *args: Any, **kw
     token = context.entered.set(step)
     try:
         return function(*args, **kwargs)
+    except BaseException as error:
+        drop_own_frames(error)
+        raise
     finally:
         context.entered.reset(token)
 
 
 def variables(step: "Step | None" = None) -> dict[str, str]:
     """The environment variables that make a job started elsewhere a child of this step."""
-    if address := (step or context.current()).outside_address():
-        token = msgspec.json.encode(msgspec.structs.replace(address, step=mask(valid_text(address.step))))
-        return {PARENT_VARIABLE: token.decode(), RUN_ID_VARIABLE: address.run_id}
+    with contained("pass the run on"):
+        if address := (step or context.current()).outside_address():
+            token = msgspec.json.encode(msgspec.structs.replace(address, step=mask_name(address.step)))
+            return {PARENT_VARIABLE: token.decode(), RUN_ID_VARIABLE: address.run_id}
     return {}
 
 
 def follow(run: "Run") -> None:
-    install()
-    if threading.current_thread() is threading.main_thread():
-        _main_thread_runs.append(run)
-        export()
+    """Carry steps over until `unfollow`."""
+    import subprocess
+    from multiprocessing.process import BaseProcess
+
+    with _lock:
+        if not _followed:
+            _before(threading.Thread, "start", _stamp_thread)
+            _before(BaseProcess, "start", _stamp_process)
+            _before(subprocess.Popen, "__init__", _extend_environment)
+        _followed.add(run)
+        _wrap_pools()
+        if not run.emitter.guest and on_main_thread():
+            _main_thread_runs[run] = None
+            _export()
 
 
-def export() -> None:
+def unfollow(run: "Run") -> None:
+    with _lock:
+        _followed.discard(run)
+        if not _followed:
+            _patches.undo()
+        if _main_thread_runs:
+            was_exported = next(reversed(_main_thread_runs)) is run
+            _main_thread_runs.pop(run, None)
+            if was_exported:
+                _export()
+
+
+def after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+def _export() -> None:
     """Name the main thread's run in the environment, for `os.system` and programs started from C."""
-    if threading.current_thread() is not threading.main_thread():
-        return
-    _main_thread_runs[:] = [run for run in _main_thread_runs if run.is_open]
     if _main_thread_runs:
         if not context.exported:
             context.exported.update({name: os.environ.get(name) for name in _VARIABLES})
-        os.environ.update(variables(_main_thread_runs[-1]))
+        os.environ.update(variables(next(reversed(_main_thread_runs))))
         return
     for name, value in context.exported.items():
         if value is None:
@@ -84,44 +116,29 @@ def export() -> None:
     context.exported.clear()
 
 
-def install() -> None:
-    import subprocess
-    from multiprocessing.process import BaseProcess
-
-    _before(threading.Thread, "start", _stamp_thread)
-    _before(BaseProcess, "start", _stamp_process)
-    _before(subprocess.Popen, "__init__", _extend_environment)
-    _wrap_pools()
-
-
 def _wrap_pools() -> None:
     """Those loaded so far. One that is loaded later is found as it starts its first worker."""
-    for module, name, methods in _POOLS:
-        if pool := getattr(sys.modules.get(module), name, None):
-            for method in methods:
-                _before(pool, method, _bind_task)
+    with _lock:
+        for module, name, methods in _POOLS if _followed else ():
+            if pool := getattr(sys.modules.get(module), name, None):
+                for method in methods:
+                    _before(pool, method, _bind_task)
 
 
 def _before(owner: type, name: str, prepare: Callable[[Any, list[Any], dict[str, Any]], None]) -> None:
-    if (owner, name) in _wrapped:
-        return
-    _wrapped.add((owner, name))
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def around(original: Callable[..., Any], self: object, /, *args: Any, **kwargs: Any) -> Any:
         positional = list(args)
-        with contained("pass the run on"):
-            prepare(self, positional, kwargs)
+        if _followed:
+            with contained("pass the run on"):
+                prepare(self, positional, kwargs)
         return original(self, *positional, **kwargs)
 
-    setattr(owner, name, method)
+    _patches.wrap(owner, name, around)
 
 
 def _stamp_thread(thread: threading.Thread, _args: list[Any], _kwargs: dict[str, Any]) -> None:
     _wrap_pools()
-    if not thread.name.startswith("runmeter-"):
-        setattr(thread, STARTED_IN, context.current())
+    context.hand_to(thread)
 
 
 def _stamp_process(process: object, _args: list[Any], _kwargs: dict[str, Any]) -> None:

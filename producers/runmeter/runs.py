@@ -8,23 +8,26 @@ from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from typing import Any, Self, TypedDict, Unpack
 
-from runmeter import delivery, lifetime, propagation
-from runmeter.channels import Channel, in_use
+from runmeter import delivery, job_secrets, lifetime, propagation
+from runmeter.channels import Channel
 from runmeter.context import REPLAY_VARIABLE, Address
-from runmeter.emitter import Emitter, now
+from runmeter.emitter import Emitter, boundary, now, set_overflows_aside
+from runmeter.failures import AT_TERMINAL
 from runmeter.levels import DEFAULT_RANK, rank_of
 from runmeter.notices import contained, say
 from runmeter.settings import Settings
 from runmeter.spool import Spool
 from runmeter.steps import Step
-from runmeter.values import as_name, cut, mask_json, to_json
+from runmeter.values import as_name, to_json
 from runmeter_schemas.events import Event, RunHeader
-from runmeter_schemas.masking import mask
+from runmeter_schemas.masking import mask_json, mask_name
 
 # Called as each run starts (before its header is fixed, so `id` and `options` may be changed)
 # and as it ends (with its last event, which may be changed too).
 on_start: "list[Callable[[Run], None]]" = []
 on_end: "list[Callable[[Run, Event], None]]" = []
+
+_MOST_JOINED = 256
 
 
 class RunOptions(TypedDict, total=False):
@@ -51,6 +54,8 @@ class Run(Step):
             say(f"a run has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
         self.options = options
         self.run = self
+        self._open_steps: dict[Step, None] = {}
+        self._joined: dict[Address, Step] = {}  # where this stands in for another process's run
 
     @property
     def job(self) -> str:
@@ -68,13 +73,15 @@ class Run(Step):
         self.parent = None
         super().start()
         if self.emitter.spool:
-            with contained("watch this process"):
-                self._watch()
+            self._watch()
         return self
 
     def _watch(self) -> None:
-        lifetime.watch(self)
-        propagation.follow(self)
+        with contained("watch this process"):
+            lifetime.watch(self)
+        with contained("pass the run on"):
+            if _is_on(self.settings, "PROPAGATE", default="1"):
+                propagation.follow(self)
 
     def _another(self) -> "Run":
         return Run(self.name, **self.options)
@@ -90,27 +97,28 @@ class Run(Step):
             importlib.import_module("runmeter.journal.attempts")
         self._call(on_start)
         above = parent.address()
-        self.emitter = Emitter(self._header(above), spool)
-        level = self.options.get("level") or (above.level if above else self.settings.get("LEVEL"))
-        rank = rank_of(level) if level else DEFAULT_RANK
+        self.emitter = Emitter(RunHeader(self.id), spool)  # to set aside what the header cannot have
+        job_secrets.refresh()
+        self.emitter = Emitter(self._header(above) or self.emitter.header, spool)
+        rank = self._rank(above) or DEFAULT_RANK
         self.log = Channel(self.name, parent.log if parent.run.id else None, self.emitter, "", rank, None)
-        params = self.options.get("params")
         self._began = now()
-        self.emitter.emit(
-            Event(0, self._began, "run_start", data=None if params is None else _object(params))
-        )
+        self.emitter.emit(Event(0, self._began, "run_start", data=self._parameters()))
 
     def _finish(self, event: Event) -> None:
         self._call(on_end, event)
-        for step in list(in_use.values()):
-            if step.run is self:
-                step.publish_meters()
+        for step in list(self._open_steps):
+            step.publish_meters(final=True)
+        with contained("see why the run ends"):
+            if event.status == "stopped" and lifetime.stopped_at_terminal(self):
+                event.label = AT_TERMINAL
         event.kind = "run_end"
         self.emitter.closing = True
         self.emitter.emit(event)
         with contained("stop watching this process"):
-            propagation.export()
-            lifetime.unwatch()
+            set_overflows_aside()
+            propagation.unfollow(self)
+            lifetime.unwatch(self)
 
     def _call(self, hooks: list[Callable[..., None]], *arguments: object) -> None:
         for hook in hooks:
@@ -119,24 +127,45 @@ class Run(Step):
 
     def _is_wanted(self) -> bool:
         patterns = (self.settings.get("JOBS") or "*").split(",")
-        return _is_enabled(self.settings) and any(fnmatchcase(self.name, one.strip()) for one in patterns)
+        return not _is_on(self.settings, "DISABLED") and any(
+            fnmatchcase(self.name, one.strip()) for one in patterns
+        )
 
+    @boundary("a run's level")
+    def _rank(self, above: Address | None) -> int:
+        level = self.options.get("level") or (above.level if above else self.settings.get("LEVEL"))
+        return rank_of(level) if level else DEFAULT_RANK
+
+    @boundary("a run's parameters")
+    def _parameters(self) -> str | None:
+        """As a masked JSON object. An `argparse.Namespace` gives its attributes."""
+        if (params := self.options.get("params")) is None:
+            return None
+        data = to_json(vars(params) if type(params).__name__.endswith("Namespace") else params)
+        return mask_json(job_secrets.hidden_in_json(data if data.startswith("{") else f'{{"params":{data}}}'))
+
+    @boundary("a fact about a run")
+    def _fact(self, *choices: object) -> str | None:
+        """The first that is given."""
+        return next((mask_name(as_name(choice)) for choice in choices if choice), None)
+
+    @boundary("a run's header")
     def _header(self, above: Address | None) -> RunHeader:
-        options, settings = self.options, self.settings
+        options, settings, fact = self.options, self.settings, self._fact
         host, user = _host_and_user()
         return RunHeader(
             self.id,
-            job=_fact(self.name),
-            project=_fact(options.get("project") or settings.get("PROJECT") or (above and above.project)),
-            context=_fact(options.get("context") or settings.get("CONTEXT") or (above and above.context)),
-            version=_fact(options.get("version") or settings.get("JOB_VERSION")),
-            replay_of=_fact(options.get("replay_of")),
+            job=fact(self.name),
+            project=fact(options.get("project"), settings.get("PROJECT"), above and above.project),
+            context=fact(options.get("context"), settings.get("CONTEXT"), above and above.context),
+            version=fact(options.get("version"), settings.get("JOB_VERSION")),
+            replay_of=fact(options.get("replay_of")),
             source=self.source,
             parent_id=above.run_id if above else None,
-            parent_step=_fact(above and above.step),
+            parent_step=fact(above and above.step),
             root_id=above.root_id if above else self.id,
-            host=host,
-            user=user,
+            host=fact(host),
+            user=fact(user),
             pid=os.getpid(),
             heartbeat_s=lifetime.HEARTBEAT_S,
         )
@@ -149,18 +178,22 @@ def placeholder(capturing: Spool | None = None) -> Run:
     return run
 
 
-@lru_cache(maxsize=256)
 def join(address: Address | None) -> Step:
     """A step of another process, which this one can add to but not end."""
     if address is None:
-        return placeholder()
+        return NOWHERE
     run = _joined_run(address.run_id, address.root_id, address.project, address.context, address.level)
     if not address.step:
         return run
+    if step := run._joined.get(address):
+        return step
+    # A step is forgotten only with its emitter, which must not count the same part from 0 again.
+    if len(run._joined) >= _MOST_JOINED:
+        _joined_run.cache_clear()
     step = Step(address.step)
     step._attach(run)
-    step.is_open = True
-    return step
+    step.part, step.is_open = address.part, True
+    return run._joined.setdefault(address, step)
 
 
 @lru_cache(maxsize=64)
@@ -168,10 +201,12 @@ def _joined_run(run_id: str, root_id: str, project: str | None, context: str | N
     settings, spool = Settings({}), None
     with contained("join the parent run"):
         settings = Settings.load()
-        spool = delivery.spool_for(settings) if _is_enabled(settings) else None
+        spool = delivery.spool_for(settings) if not _is_on(settings, "DISABLED") else None
     run = _stand_in(RunHeader(run_id, root_id=root_id, project=project, context=context), spool, rank)
     run.settings = settings
-    propagation.install()
+    with contained("pass the run on"):
+        if spool and _is_on(settings, "PROPAGATE", default="1"):
+            propagation.follow(NOWHERE)  # for good, as this process cannot tell when the run ends
     return run
 
 
@@ -183,18 +218,8 @@ def _stand_in(header: RunHeader, spool: Spool | None, rank: int) -> Run:
     return run
 
 
-def _is_enabled(settings: Settings) -> bool:
-    return (settings.get("DISABLED") or "0").strip().lower() in ("0", "false", "no", "off")
-
-
-def _fact(value: object) -> str | None:
-    return mask(cut(as_name(value), 2048)) if value else None
-
-
-def _object(params: object) -> str:
-    """Parameters as a masked JSON object. An `argparse.Namespace` gives its attributes."""
-    data = to_json(vars(params) if type(params).__name__.endswith("Namespace") else params)
-    return mask_json(data if data.startswith("{") else f'{{"params":{data}}}')
+def _is_on(settings: Settings, name: str, default: str = "0") -> bool:
+    return (settings.get(name) or default).strip().lower() not in ("0", "false", "no", "off")
 
 
 @cache
@@ -205,4 +230,8 @@ def _host_and_user() -> tuple[str | None, str | None]:
     user = None
     with suppress(KeyError, OSError, ImportError):  # a container's user may have no name
         user = getpass.getuser()
-    return _fact(socket.gethostname()), _fact(user)
+    return socket.gethostname(), user
+
+
+NOWHERE = placeholder()
+Step.run, Step.log, Step.emitter = NOWHERE, NOWHERE.log, NOWHERE.emitter

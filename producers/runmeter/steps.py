@@ -7,14 +7,15 @@ from time import perf_counter_ns, time_ns
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
-from runmeter import context, failures, summaries
+from runmeter import context, failures
 from runmeter.channels import Channel, in_use
 from runmeter.decorating import run_within
-from runmeter.emitter import Emitter
+from runmeter.emitter import Emitter, boundary
 from runmeter.failures import Die, Verdict
 from runmeter.levels import TALEND_PRIORITIES
 from runmeter.meters import Bands, Meter
-from runmeter.values import as_int, as_name, as_text, cut, to_json
+from runmeter.summaries import Summary
+from runmeter.values import as_int, as_name, as_text
 from runmeter_schemas.events import Event, Outcome
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _parts = _new_parts()
 class Step:
     """A timed part of a run. Use it in `with` or `async with`, or as a decorator."""
 
+    # Until it begins, these three are those of `runs.NOWHERE`.
     run: "Run"
     log: Channel
     emitter: Emitter
@@ -48,7 +50,7 @@ class Step:
     _in_block = False
 
     def __init__(self, name: object, parent: "Step | None" = None) -> None:
-        self.name = name if type(name) is str and 0 < len(name) < 200 else as_name(name)
+        self.name = as_name(name)
         self.parent = parent
         self._meters: dict[str, Meter] = {}
 
@@ -56,14 +58,16 @@ class Step:
         return Step(name, self)
 
     def meter(
-        self, label: str, reference: "str | int | Meter | None" = None, bands: Bands | None = None
+        self, label: str, reference: "str | float | Meter | None" = None, bands: Bands | None = None
     ) -> Meter:
         """This step's meter of that label. `reference` and `bands` count the first time they are given."""
         if type(label) is not str or (meter := self._meters.get(label)) is None:
             label = as_name(label)
             meter = self._meters.setdefault(label, Meter(self, label))
-        if (reference is not None or bands is not None) and not meter._facts:
-            meter.describe(reference, bands)
+        if reference is not None and not meter._has_reference:
+            meter.refer_to(reference)
+        if bands is not None and not meter._has_bands:
+            meter.set_bands(bands)
         return meter
 
     def channel(self, name: str) -> Channel:
@@ -71,9 +75,7 @@ class Step:
 
     def summary(self, result: object = None, /, **objects: object) -> None:
         """Record what changed. Each keyword names an object, and each of its rows is a record."""
-        if self.emitter.spool:
-            for event in summaries.events(self.path, result, objects, _parts):
-                self.emitter.emit(event)
+        self._summarize(result, objects)
 
     def warn(self, message: object, *, code: int | None = None, priority: int = 4) -> None:
         """Talend's tWarn. Priorities run from 1 (trace) through 4 (warning) to 6 (fatal)."""
@@ -82,8 +84,7 @@ class Step:
     def die(self, message: object, *, code: int | None = None, priority: int = 5) -> NoReturn:
         """Talend's tDie: log the message and raise `Die`, which fails each step and run that it leaves."""
         error = Die(as_text(message), code)
-        self.log._write(TALEND_PRIORITIES.get(as_int(priority), "error"), str(error), _coded(code))
-        failures.mark_logged(error, time_ns() // 1000)
+        self._log_death(error, priority)
         raise error
 
     def success(self, result: object = None, /, **objects: object) -> None:
@@ -96,15 +97,10 @@ class Step:
 
     def start(self) -> Self:
         """Begin without a `with` block. Call `success`, `failure` or `end` later."""
-        self.outer = outer = context.current()
-        self._begin(self.parent or outer)
-        self.status, self._verdict, self._meters = None, _SUCCESS, {}
-        self.is_open = True
-        in_use[self.log] = self
-        context.entered.set(self)
-        self._clock = perf_counter_ns()
+        self._open()
         return self
 
+    @boundary("an ending")
     def end(
         self, status: Outcome, message: str | None = None, code: int | None = None, label: str | None = None
     ) -> None:
@@ -113,6 +109,7 @@ class Step:
             return
         duration_us = (perf_counter_ns() - self._clock) // 1000
         self.is_open, self.status = False, status
+        self.run._open_steps.pop(self, None)
         if context.entered.get() is self:
             context.entered.set(self.outer)
         if self._meters:
@@ -122,17 +119,11 @@ class Step:
         event.code = code
         self._finish(event)
 
+    @boundary("an ending")
     def end_with(self, error: BaseException) -> None:
         """End as this exception implies, logging it unless an inner step has."""
-        if self.log not in in_use:
-            return
-        verdict = failures.verdict_on(error)
-        if isinstance(error, SystemExit):
-            if verdict.status == "success" or self._verdict.status == "failure":
-                verdict = self._verdict._replace(code=self._verdict.code or verdict.code)
-        elif verdict.status == "failure" and not failures.logged_since(error, self._began):
-            self.log._write("error", failures.headline(error), {"exc_info": error})
-        self.end(*verdict)
+        if self.log in in_use:
+            self.end(*self._judge(error) or Verdict("failure", type(error).__name__))
 
     def publish_meters(self, final: bool = False) -> None:
         for meter in list(self._meters.values()):
@@ -144,7 +135,9 @@ class Step:
             return self.parent.address() if self.parent else None
         header = self.emitter.header
         root_id = header.root_id or header.id
-        return context.Address(header.id, root_id, self.path, self.log._rank, header.project, header.context)
+        return context.Address(
+            header.id, root_id, self.path, self.log._rank, header.project, header.context, self.part
+        )
 
     def outside_address(self) -> context.Address | None:
         """For other processes, which must not report to a run that a test keeps to itself."""
@@ -183,6 +176,17 @@ class Step:
     def _another(self) -> "Step":
         return Step(self.name, self.parent)
 
+    @boundary("a start")
+    def _open(self) -> None:
+        self.outer = outer = context.current()
+        self._begin(self.parent or outer)
+        self.status, self._verdict, self._meters = None, _SUCCESS, {}
+        self._clock = perf_counter_ns()
+        self.is_open = True
+        in_use[self.log] = self
+        self.run._open_steps[self] = None
+        context.entered.set(self)
+
     def _attach(self, parent: "Step") -> None:
         path = f"{parent.path}/{self.name}" if parent.path else self.name
         self.path = path = path if len(path) < 500 else as_name(path)
@@ -198,18 +202,49 @@ class Step:
     def _finish(self, event: Event) -> None:
         self.emitter.emit(event)
 
+    @boundary("an exception")
+    def _judge(self, error: BaseException) -> Verdict:
+        verdict = failures.verdict_on(error)
+        if isinstance(error, SystemExit):
+            if verdict.status == "success" or self._verdict.status == "failure":
+                verdict = self._verdict._replace(code=self._verdict.code or verdict.code)
+        elif verdict.status == "failure" and not failures.logged_since(error, self._began):
+            self._log_error(error)
+        return verdict
+
+    @boundary("an exception")
+    def _log_error(self, error: BaseException) -> None:
+        self.log._write("error", failures.headline(error), {"exc_info": error})
+
+    @boundary("a log line")
+    def _log_death(self, error: Die, priority: int) -> None:
+        self.log._write(TALEND_PRIORITIES.get(as_int(priority), "error"), str(error), _coded(error.code))
+        failures.mark_logged(error, time_ns() // 1000)
+
+    @boundary("a summary")
+    def _summarize(self, result: object, objects: dict[str, object]) -> str | None:
+        summary = Summary(self.emitter, self.path, _parts)
+        summary.add(result)
+        summary.add(objects)
+        return summary.outline()
+
+    @boundary("a result")
+    def _report(self, result: object, objects: dict[str, object]) -> str | None:
+        """Record what `success` or `failure` was given, and return the message of the ending."""
+        if not isinstance(result, str | BaseException):
+            outline = self._summarize(result, objects)
+            return outline if isinstance(result, Mapping) else None
+        self._summarize(None, objects)
+        if isinstance(result, str):
+            return as_text(result)
+        self._log_error(result)
+        return failures.headline(result)
+
+    @boundary("an ending")
     def _conclude(
         self, status: Outcome, result: object, objects: dict[str, object], code: int | None
     ) -> None:
-        message = None
-        if isinstance(result, BaseException):
-            message = failures.headline(result)
-            self.log._write("error", message, {"exc_info": result})
-        elif isinstance(result, str):
-            message = as_text(result)
-        self.summary(result if message is None else None, **objects)
-        if isinstance(result, Mapping):
-            message = cut(to_json(result), 500)
+        message = self._report(result, objects)
         if self.is_open and self.log not in in_use:  # another process will end it
             self.log.log("error" if status == "failure" else "info", message or status, **_coded(code))
         elif self._in_block:
@@ -224,6 +259,7 @@ def after_fork() -> None:
     _parts = _new_parts()
     for step in in_use.values():
         step.publish_meters(final=True)
+        step.run._open_steps.clear()
     in_use.clear()
 
 

@@ -74,7 +74,7 @@ class Capture:
     @property
     def runs(self) -> list[RecordedRun]:
         """In the order that they started."""
-        lifetime.publish_meters()
+        lifetime.catch_up()
         self.spool.seal()
         runs: dict[str, RecordedRun] = {}
         for segment in self.spool.sealed:
@@ -103,10 +103,11 @@ def capture() -> Iterator[Capture]:
     """Keep the runs that this block and its threads and tasks start, and send nothing."""
     captured = Capture()
     outermost = placeholder(captured.spool)
-    propagation.install()
+    propagation.follow(outermost)
     token = context.entered.set(outermost)
     try:
         yield captured
     finally:
         context.entered.reset(token)
         outermost.is_open = False
+        propagation.unfollow(outermost)

@@ -1,38 +1,55 @@
-"""Whatever a job hands over, as text and JSON that the server accepts. Nothing here raises."""
+"""Whatever a job hands over, as text and JSON that the server accepts."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 
+from runmeter import job_secrets
+from runmeter.notices import let_through
 from runmeter_schemas.fitting import clip
-from runmeter_schemas.limits import MAX_NAME_BYTES, MAX_TEXT_BYTES
-from runmeter_schemas.masking import mask, mask_value
+from runmeter_schemas.limits import MAX_JSON_DEPTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
+from runmeter_schemas.masking import MASK, mask, mask_name
 
 MAX_LINE_BYTES = MAX_TEXT_BYTES // 2  # leaves room for an event's data beside its message
 MAX_DEPTH = 50
 MAX_INT = 2**63 - 1
+_MARGIN = 2**15  # characters read beyond a cut, to recognise a secret that crosses it
+_EDGE = _MARGIN // 4  # the end of the margin, where half a secret may have gone unrecognised
+_MARKER_ROOM = 40
 _ALWAYS_FITS = MAX_NAME_BYTES // 8  # characters, even if each is escaped
 
 
 def as_text(value: object) -> str:
+    """It never raises, and nor do `as_name` and `as_int`."""
     try:
         return str.__str__(str(value))
-    except Exception:
+    except Exception as error:
+        let_through(error)
         return f"<unprintable {type(value).__name__}>"
 
 
 def as_name(value: object) -> str:
-    name = value if type(value) is str else as_text(value)
-    return (name or "unnamed") if len(name) <= _ALWAYS_FITS else cut(name, MAX_NAME_BYTES // 2)
+    """Valid Unicode that is short enough for a name, without the job's secrets."""
+    try:
+        name = value if type(value) is str else as_text(value)
+        if len(name) > _ALWAYS_FITS:
+            return cut(name, MAX_NAME_BYTES // 2, mask_name)
+        name = job_secrets.hidden(name)
+        return (name if name.isascii() else valid_text(name)) or "unnamed"
+    except Exception as error:
+        let_through(error)
+        return "unnamed"
 
 
 def as_int(value: Any) -> int | None:
     try:
         return max(-MAX_INT, min(int(value), MAX_INT))
-    except Exception:
+    except Exception as error:
+        let_through(error)
         return None
 
 
@@ -43,15 +60,34 @@ def interpolate(message: object, args: tuple[Any, ...]) -> str:
         return template
     try:
         return template % (args[0] if len(args) == 1 and "%(" in template else args)
-    except Exception:
-        return " ".join([template, *map(as_text, args)])
+    except Exception as error:
+        let_through(error)
+        return " ".join(cut(as_text(part), MAX_LINE_BYTES) for part in (template, *args))
 
 
-def cut(text: str, limit: int) -> str:
-    """Valid Unicode of at most `limit` bytes."""
-    text = valid_text(text)
-    # Masked first, as half a secret would no longer be recognised.
-    return text if clip(text, limit) == text else clip(mask(text), limit)
+def cut(text: str, limit: int, masked: Callable[[str], str] = mask) -> str:
+    """Valid Unicode of at most `limit` bytes, without the job's secrets. A long text is never copied.
+
+    What is cut is masked first, as half a secret would no longer be recognised.
+    """
+    if len(text) <= 2 * (limit + _MARGIN):
+        text = valid_text(job_secrets.hidden(text))
+        return text if clip(text, limit) == text else clip(masked(text), limit)
+    kept = (limit - _MARKER_ROOM) // 2
+    ends = (text[: kept + _MARGIN], text[-kept - _MARGIN :])
+    head, tail = (masked(valid_text(job_secrets.hidden(end))) for end in ends)
+    if head.endswith(MASK) and len(head) <= kept:  # a secret so long that the tail may be more of it
+        first, last = head.encode()[:kept], b""
+    else:
+        first, last = head[:-_EDGE].encode()[:kept], tail[_EDGE:].encode()[-kept:]
+    marker = f" [{_size(text) - len(first) - len(last):,} bytes cut] "
+    return first.decode(errors="ignore") + marker + last.decode(errors="ignore")
+
+
+def _size(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(len(text[at : at + _MARGIN].encode(errors="replace")) for at in range(0, len(text), _MARGIN))
 
 
 def valid_text(value: object) -> str:
@@ -60,24 +96,26 @@ def valid_text(value: object) -> str:
 
 def to_json(value: object) -> str:
     try:
-        return _encode(value).decode()
-    except Exception:
-        return _encode(_salvage(value, ())).decode()
+        text = _encode(value).decode()
+        if len(text) < 2 * MAX_JSON_DEPTH or not _is_too_deep(text):
+            return text
+    except Exception as error:
+        let_through(error)
+    return _encode(_salvage(value, ())).decode()
 
 
-def mask_json(text: str) -> str:
-    try:
-        return _encode(mask_value(_decode(text))).decode()
-    except (RecursionError, ValueError):
-        return to_json(mask(text))
+def _is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") < MAX_JSON_DEPTH:
+        return False
+    brackets = re.findall(r"[][{}]", job_secrets.JSON_STRING.sub("", text))
+    return max(accumulate(1 if one in "[{" else -1 for one in brackets), default=0) >= MAX_JSON_DEPTH
 
 
-def records(value: Any) -> Iterator[object]:
+def records(value: Any) -> Iterable[Any]:
     """The rows of a table or the items of a collection. Anything else is one record."""
     value = _rows(value)
     single = isinstance(value, str | bytes | Mapping) or hasattr(value, "_asdict") or _is_model(value)
-    for record in value if isinstance(value, Iterable) and not single else [value]:
-        yield record._asdict() if hasattr(record, "_asdict") else record
+    return value if isinstance(value, Iterable) and not single else [value]
 
 
 def _is_model(value: object) -> bool:
@@ -102,7 +140,8 @@ def _plain(value: Any) -> Any:
         return None
     if getattr(getattr(value, "dtype", None), "kind", "") == "M" and not hasattr(value, "__len__"):
         return as_text(value)  # NumPy's own conversion gives nanoseconds
-    if (rows := _rows(value)) is not value:
+    # A cursor is the job's to read.
+    if not isinstance(value, Iterator) and (rows := _rows(value)) is not value:
         return rows
     for method in ("isoformat", "model_dump"):
         if hasattr(type(value), method):
@@ -122,15 +161,16 @@ def _salvage(value: Any, parents: tuple[int, ...]) -> Any:
     try:
         if dataclasses.is_dataclass(value):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        value = _rows(value)
+        if not isinstance(value, Iterator):
+            value = _rows(value)
         if isinstance(value, Mapping):
             return {valid_text(key): _salvage(item, parents) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
             return [_salvage(item, parents) for item in value]
         return msgspec.Raw(_encode(value))
-    except Exception:
+    except Exception as error:
+        let_through(error)
         return valid_text(value)
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode

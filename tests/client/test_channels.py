@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import runmeter
-from runmeter import channels
+from runmeter import bridge, channels
 
 LEVELS = ["trace", "debug", "detailed", "info", "minimal", "warning", "error", "critical"]
 
@@ -60,7 +60,7 @@ def root_logger():
     root = logging.getLogger()
     level = root.level
     yield root
-    root.handlers[:] = [handler for handler in root.handlers if not isinstance(handler, runmeter.LogHandler)]
+    bridge._patches.undo()
     root.setLevel(level)
     runmeter.mirror_to_logging(False)
 

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -5,6 +6,11 @@ import sys
 import pytest
 
 from tests.support.server import environment, eventually
+
+# Python reveals a SystemExit that no patched function raised only from 3.15.
+EXIT_3 = (
+    ("failure", "exit code 3") if sys.version_info >= (3, 15) else ("stopped", "the process ended without")
+)
 
 
 @pytest.mark.parametrize(
@@ -15,7 +21,7 @@ from tests.support.server import environment, eventually
         ("int('x')", 1, "failure", "ValueError: invalid literal"),
         ("sys.exit(3)", 3, "failure", "exit code 3"),
         ("exit('no input')", 1, "failure", "no input"),
-        ("raise SystemExit(3)", 3, "stopped", "the process ended without"),
+        ("raise SystemExit(3)", 3, *EXIT_3),
         ("pass", 0, "stopped", "the process ended without"),
     ],
 )
@@ -28,7 +34,7 @@ def test_the_short_form_reports_how_the_script_ended(host, ending, returncode, s
 @pytest.mark.parametrize("form", ["runmeter.start(JOB)\nif True:", "with runmeter.run(JOB):"])
 def test_a_signal_stops_the_run_and_still_kills_the_process(host, number, form):
     process = host.start_python(
-        f"{form}\n"
+        f"os.setsid()\n{form}\n"
         "    with runmeter.step('wait') as step:\n"
         "        step.meter('rows').add(3)\n"
         "        print('ready')\n"
@@ -39,6 +45,49 @@ def test_a_signal_stops_the_run_and_still_kills_the_process(host, number, form):
     assert process.wait(90) == -number
     assert host.rows("status") == host.rows("status", "steps") == [("stopped",)]
     assert host.rows("count", "meters") == [(3,)]
+    assert host.rows("label", "events", "AND kind = 'run_end'") == [(None,)]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_the_short_form_reports_the_exit_code_of_a_worker(host, method):
+    host.python(f"""
+        import multiprocessing
+        def work():
+            runmeter.start(JOB)
+            sys.exit(3)
+        if __name__ == "__main__":
+            multiprocessing.get_context({method!r}).Process(target=work).start()
+    """)
+    assert host.rows("status, message") == [("failure", "exit code 3")]
+
+
+@pytest.mark.parametrize(
+    ("wait", "typed", "label"),
+    [
+        ("runmeter.start(JOB); wait()", True, "terminal"),
+        ("import asyncio; asyncio.run(runmeter.run(JOB)(wait_async)())", True, "terminal"),
+        ("signal.signal(signal.SIGTERM, signal.default_int_handler); runmeter.run(JOB)(wait)()", False, None),
+    ],
+)
+def test_only_ctrl_c_marks_a_run_as_stopped_at_a_terminal(host, wait, typed, label):
+    keyboard, terminal = os.openpty()
+    script = f"""
+        import signal
+        os.setsid()
+        os.open({os.ttyname(terminal)!r}, os.O_RDWR)
+        def wait():
+            print("ready")
+            while True: time.sleep(0.05)
+        async def wait_async():
+            print("ready")
+            await asyncio.sleep(60)
+        {wait}
+    """
+    with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal, "rb"):
+        process = host.start_python(script, EXIT_WAIT=60)
+        keys.write(b"\x03") if typed else process.terminate()
+        process.wait(90)
+    assert host.rows("status, label", "events", "AND kind = 'run_end'") == [("stopped", label)]
 
 
 def test_sigterm_ends_a_job_that_is_stuck_in_a_library_call(host):

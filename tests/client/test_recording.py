@@ -3,6 +3,7 @@ import collections
 import dataclasses
 import datetime
 import decimal
+import itertools
 import json
 import sys
 import threading
@@ -132,6 +133,12 @@ def test_every_kind_of_table_gives_the_same_records(captured, table):
     assert captured.run().changes == {"invoices": ROWS}
 
 
+def test_a_summary_is_outlined_in_the_message_and_not_copied(captured):
+    runmeter.start("job").success({"patients": [{"id": 123, "name": "Ada"}], "visits": ROWS})
+    assert captured.run().message == "patients: 1 record, visits: 2 records"
+    assert [event.kind for event in captured.events if "Ada" in repr(event)] == ["summary"]
+
+
 def test_missing_values_and_times_in_a_frame_become_plain_json(captured):
     frame = pandas.DataFrame({"at": [datetime.datetime(2027, 1, 4), None], "n": pandas.array([1, None])})
     runmeter.start("job").success("done", rows=frame, one=Invoice(1, float("nan")))
@@ -169,6 +176,34 @@ def test_rows_taken_after_their_step_ended_still_count(captured):
         assert sum(rows) == 499_500
     assert captured.run().meters == {"extract/read": 1000, "extract/none": 0}
     assert len(captured.events) < 10
+
+
+def test_concurrent_runs_and_steps_take_work_in_proportion_to_their_number(captured):
+    @runmeter.run("child")
+    @runmeter.step
+    async def item():
+        await asyncio.sleep(0)
+
+    @runmeter.run("job")
+    async def job(items):
+        await asyncio.gather(*(item() for _ in range(items)))
+
+    def lines_run_for(items):
+        lines, tracer = itertools.count(), sys.gettrace()
+
+        def trace(*_):
+            next(lines)
+            return trace
+
+        sys.settrace(trace)
+        try:
+            asyncio.run(job(items))
+        finally:
+            sys.settrace(tracer)
+        return next(lines)
+
+    lines_run_for(1)
+    assert lines_run_for(400) < 10.5 * lines_run_for(40)
 
 
 def test_decorators_cover_the_whole_of_any_kind_of_function(captured):
