@@ -153,3 +153,32 @@ def test_a_dead_letter_that_an_earlier_release_left_unmasked_is_masked_by_its_re
         store(replace(decode(inputs([b""])), refusals=[(0, letter)]), warehouse)
     assert dead_letters.retry(warehouse, None, None)["stored"] == 1
     assert_stored_masked(lambda query: rows(warehouse, query), "retried")
+
+
+def test_a_job_that_publishes_straight_to_kafka_masks_first(kafka_server, kafka, unique):
+    since = KafkaAdmin(Settings({"KAFKA": kafka}), timeout=90).end_offsets()
+    texts, records = ([one.replace("@@", SECRET) for one in some] for some in (TEXTS, RECORDS))
+    job = f"""
+        import json, runmeter
+        records = [json.loads(record) for record in {records!r}]
+        with runmeter.run({unique + ":token:eu"!r}, params={{"all": records, "password": 123456}}) as run:
+            for text in {texts!r}:
+                run.log.info(text)
+            for record in records:
+                run.log.info("fields", record=record)
+            for name in {table.NAMES!r}:
+                run.meter(name).add(1)
+            run.summary(rows=records, credentials={{"user": "bob", "key": {SECRET!r}}}, api_keys=[{SECRET!r}])
+            run.summary(large={{"filler": "x" * 127_970, "password": {SECRET!r}}})
+            run.success({{"account": {{"secrets": [{SECRET!r}]}}}})
+    """
+    kafka_server.python(job, KAFKA=kafka)
+
+    of_run = f"run_id IN (SELECT run_id FROM runs WHERE job = '{unique}:token:eu' AND status = 'success')"
+    kafka_server.expect(f"SELECT label FROM meters WHERE {of_run} ORDER BY 1", sorted(zip(table.NAMES)))
+    kafka_server.expect(
+        f"SELECT count() FROM changes WHERE {of_run} AND record LIKE '%_key\":4711,%'", [(1,)]
+    )
+    published = b"\n".join(payload for _, payload in on_topics(kafka, since)).decode(errors="replace")
+    assert SECRET not in published
+    assert 'password\\":123456' not in published
