@@ -45,10 +45,6 @@ def rules_for(text: str) -> list[Finder]:
     )
 
 
-def may_hold_secret(text: str) -> bool:
-    return bool(rules_for(text))
-
-
 def suspect_positions(lines: bytes) -> Iterator[int]:
     """Where lines of JSON may hold a secret."""
     lowered = lines.lower()
