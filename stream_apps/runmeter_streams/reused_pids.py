@@ -5,9 +5,9 @@ run `<id>~<start>`. Rows that were stored before anything told them apart are mo
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from itertools import count
+from itertools import chain, count
 from typing import Any, get_type_hints
 
 import polars as pl
@@ -17,10 +17,13 @@ from runmeter_schemas.identity import derived_id
 from runmeter_sources.talend.executions import SLACK_S, Execution, Moment, executions_of
 from runmeter_streams.batch import Batch
 from runmeter_streams.rebuild import rebuild
-from runmeter_warehouse import records
+from runmeter_streams.tombstone_index import current_index
+from runmeter_warehouse import records, tombstones
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.move_events import Share, move_events
 from runmeter_warehouse.refold import runs_by_wholeness
+from runmeter_warehouse.tables import literal_lists
+from runmeter_warehouse.tombstones import STATES
 
 _IS_TALEND = (col("source") == "talend") & (col("emitter") == 0) & col("alias").str.starts_with("talend:")
 _FAMILY = col("run_id").str.split("~").list.first().alias("family")  # the id that the rows came with
@@ -48,7 +51,7 @@ Moments = Mapping[str, list[Moment]]  # by run
 
 
 def separate_reused_pids(batch: Batch, warehouse: Warehouse) -> None:
-    """Give each Talend event the run of its execution. Where no pid is reused, this takes one query."""
+    """Give each Talend event the run of its execution. Only a pid that may be reused has its events read."""
     headers = batch.headers.with_row_index("header_no").filter(_IS_TALEND)
     if headers.is_empty():
         return
@@ -57,7 +60,9 @@ def separate_reused_pids(batch: Batch, warehouse: Warehouse) -> None:
     stored = pl.DataFrame(spans, _SPAN).with_columns(_FAMILY)
     arrived = _spans(batch.events).join(headers.select("header_no", "run_id", "family"), on="header_no")
     families = pl.concat([stored, arrived], how="diagonal").group_by("family").agg(doubtful=_MAY_BE_SEVERAL)
-    doubtful = headers.join(families.filter("doubtful"), on="family", how="semi")
+    index = current_index(warehouse)
+    families = families.filter(col("doubtful") | col("family").is_in(index.named(families["family"])))
+    doubtful = headers.join(families, on="family", how="semi")
     if doubtful.is_empty():
         return
     events = batch.events.join(doubtful.select("header_no", "family"), on="header_no")
@@ -72,11 +77,13 @@ def separate_reused_pids(batch: Batch, warehouse: Warehouse) -> None:
     zones = pl.concat([one.select("family", "timezone") for one in (rows, doubtful)]).drop_nulls().unique()
     clashing = set(zones["family"].filter(zones["family"].is_duplicated()))
 
+    erased = {} if index.is_empty else _erased(given, warehouse)
+
     placed = []
     for family in given.keys() - clashing:
         taken = set(runs[family]["run_id"]) if family in runs else set()
         neighbours = {run_id: moments[run_id] for run_id in near.get(family, ()) if run_id in moments}
-        run_ids = _place(family, given[family], neighbours, taken, warehouse)
+        run_ids = _place(family, given[family], neighbours, erased.get(family, {}), taken, warehouse)
         placed += [(family, *moment, run_ids[moment]) for moment in given[family]]
     if placed:
         _rename(batch, doubtful, pl.DataFrame(placed, ["family", *Moment._fields, "new_id"], orient="row"))
@@ -110,14 +117,34 @@ def _near(spans: pl.DataFrame, given: list[Moment]) -> list[str]:
     return pl.concat(sides)["run_id"].to_list()
 
 
+def _erased(families: Iterable[str], warehouse: Warehouse) -> dict[str, dict[str, Moment]]:
+    """For each family its erased or expired runs, with their last moments. A replaced run has none."""
+    erased: dict[str, dict[str, Moment]] = defaultdict(dict)
+    for ids in literal_lists(families):
+        found = tombstones.read(warehouse, f"subject IN {STATES} AND splitByChar('~', run_id)[1] IN {ids}")
+        for run_id, state in tombstones.states_of(found).items():
+            if state.last_ts:
+                erased[run_id.partition("~")[0]][run_id] = Moment(state.last_ts // 10**6)
+    return erased
+
+
 def _place(
-    family: str, given: list[Moment], stored: Moments, taken: set[str], warehouse: Warehouse
+    family: str,
+    given: list[Moment],
+    stored: Moments,
+    erased: Mapping[str, Moment],
+    taken: set[str],
+    warehouse: Warehouse,
 ) -> dict[Moment, str]:
     """The run of each moment. Stored events that turn out to be in the wrong one are moved."""
-    execution_of = executions_of({*given, *(one for some in stored.values() for one in some)})
+    execution_of = executions_of({*given, *erased.values(), *chain(*stored.values())})
     run_ids: dict[Execution, str] = {}
     for run_id, some in sorted(stored.items()):
         run_ids.setdefault(execution_of[min(some, key=lambda one: (not one.kind, one))], run_id)
+    for run_id, last in erased.items():  # under another id, an erased execution would come back
+        if execution_of[last].start <= last.second:
+            run_ids.setdefault(execution_of[last], run_id)
+    taken.update(erased)
     mixed = [
         run_id
         for run_id, some in stored.items()
@@ -127,11 +154,11 @@ def _place(
     for run_id in partial:  # some of its events have expired, so its totals cannot be shared out
         for one in stored[run_id]:
             run_ids.setdefault(execution_of[one], run_id)
-    for one in sorted(execution_of):
+    for one in sorted({*given, *chain(*stored.values())}):
         if (execution := execution_of[one]) not in run_ids:
             run_ids[execution] = _free_id(family, execution, taken)
             taken.add(run_ids[execution])
-    placed = {one: run_ids[execution] for one, execution in execution_of.items()}
+    placed = {one: run_ids[execution] for one, execution in execution_of.items() if execution in run_ids}
     for run_id in whole:
         shares = _shares({one: placed[one] for one in stored[run_id] if placed[one] != run_id})
         move_events(warehouse, run_id, shares)

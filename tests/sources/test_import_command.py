@@ -150,3 +150,14 @@ def test_raw_topics_take_each_tools_rows(kafka, kafka_server, unique):
         sender.publish(f"runmeter.raw.{source}", [{"value": payload}] * 2)
     query = f"SELECT source, warnings FROM runs WHERE job = '{unique}' ORDER BY 1"
     kafka_server.expect(query, [("hop", 0), ("openwferu", 0), ("redcap", 0), ("talend", 2)])
+
+
+def test_an_erased_record_is_gone_from_the_job_log_even_after_replace(server, tmp_path, unique):
+    summary = {"paid": [{"id": unique, "name": "Jane Roe"}, {"id": 2}]}
+    (path := tmp_path / "job_log.jsonl").write_text(json_lines(job_log(summary, script_name=unique)))
+    query = f"SELECT job_summary_data FROM rcc_job_log WHERE script_name = '{unique}'"
+    server.cli("import", path)
+    server.cli("erase", "--record", f"id={unique}", "--yes")
+    assert server.rows(query) == [('{"paid":[{"id":2}]}',)]
+    server.cli("import", path, "--replace")
+    assert server.rows(query) == [('{"paid":[{"id":2}]}',)]

@@ -6,6 +6,8 @@ import random
 import pytest
 
 from runmeter_streams import store as storing
+from runmeter_streams.erasure import sweep
+from runmeter_warehouse.erase_runs import bury_for_replacement, bury_runs
 from tests.sources.support import Collected, lines, log, meter, stat
 from tests.support.store import put
 
@@ -103,3 +105,19 @@ def test_another_zone_does_not_make_another_execution(store):
     refusals = put(store.warehouse, *Collected(store.file(stats), timezone="Asia/Tokyo").messages)
     assert ["--replace" in one.reason for one in refusals] == [True]
     assert store.rows("SELECT toHour(started_at) FROM runs") == [(2,), (2,)]
+
+
+@pytest.mark.parametrize("erased", [0, 1])
+def test_an_erased_execution_stays_erased_until_it_is_replaced(store, erased):
+    files, expected = both("2026-03-15")
+    store.load(*files)
+    run_ids = [run_id for (run_id,) in store.rows("SELECT run_id FROM runs ORDER BY started_at")]
+    bury_runs(store.warehouse, [run_ids[erased]])
+    sweep(store.warehouse)
+    store.load(*files, *files_of(execution("2026-03-16", "success", 30)))
+    assert store.rows(RUNS) == [expected[1 - erased], ("2026-03-16", "2026-03-16", "success", 0, 30, 4)]
+    bury_for_replacement(store.warehouse, run_ids[:1])
+    sweep(store.warehouse)
+    store.load(*files)
+    assert store.rows(RUNS) == expected
+    assert store.rows("SELECT run_id FROM runs ORDER BY started_at") == [(one,) for one in run_ids]
