@@ -83,14 +83,6 @@ def after_fork() -> None:
         one.after_fork()
 
 
-def pause_loading() -> None:
-    pass
-
-
-def resume_loading() -> None:
-    pass
-
-
 def _hurried() -> list[Shipper]:
     """Those in use, all set going before any is waited for."""
     started = [one for one in list(_shippers.values()) if one.started]

@@ -9,9 +9,10 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
+
+from runmeter.tolerance import tolerated
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,22 +31,19 @@ else:
         """Give a descriptor a high number, if one is free, and return the number that it has now."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         limit = limit if 0 <= limit < _HIGHEST else _HIGHEST
-        try:
-            moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, max(limit - _ROOM, limit // 2))
-        except OSError:
-            return descriptor
-        with suppress(OSError):
-            os.close(descriptor)
-        return moved
+        lowest = max(limit - _ROOM, limit // 2)
+        with tolerated(OSError):
+            low, descriptor = descriptor, fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
+            os.close(low)
+        return descriptor
 
 
 def identity(descriptor: int) -> tuple[int, int] | None:
     """What a descriptor is open on, or None if it is closed."""
-    try:
+    with tolerated(OSError):
         status = os.fstat(descriptor)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+        return status.st_dev, status.st_ino
+    return None
 
 
 def open_private(path: str | Path, flags: int) -> int:

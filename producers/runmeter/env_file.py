@@ -5,10 +5,10 @@ import io
 import os
 import stat
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from runmeter.notices import say
+from runmeter.tolerance import tolerated
 
 _MOST_LEVELS = 32
 
@@ -16,7 +16,7 @@ _MOST_LEVELS = 32
 def load(prefix: str) -> dict[str, str | None]:
     """Its variables, if any name in it has this prefix. It never raises."""
     for path in (folder / ".env" for folder in _folders()):
-        with suppress(OSError):
+        with tolerated(OSError):
             if not path.is_file():
                 continue
             with open(path, "rb", opener=_open_at_once) as file:

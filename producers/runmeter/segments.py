@@ -12,14 +12,15 @@ import os
 import sys
 import time
 import zlib
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from runmeter.descriptors import GuardedFile
+from runmeter.notices import let_through
 from runmeter.settings import Settings
+from runmeter.tolerance import tolerated
 from runmeter_schemas.events import Refusal
 
 SUFFIX = ".v1"
@@ -71,8 +72,8 @@ def create(folder: Path, destination: str) -> tuple[Path, GuardedFile]:
         except BlockingIOError:
             file.close()
             continue
-        except OSError:  # where there are no locks, nobody else can claim it either
-            pass
+        except OSError as error:  # where there are no locks, nobody else can claim it either
+            let_through(error)
         if path.exists():
             return path, file
         file.close()
@@ -104,7 +105,7 @@ def map_for_writing(path: Path, file: io.FileIO, size: int) -> mmap.mmap | None:
     Only where space can be set aside for certain: elsewhere a full disk would crash the writer.
     """
     if sys.platform == "linux" and file_system(path.parent) in ("ext4", "xfs", "tmpfs"):
-        with suppress(OSError, ImportError):
+        with tolerated(OSError, ImportError):
             os.posix_fallocate(file.fileno(), 0, size)
             mapped = _map_with_no_descriptor(file, size)
             mapped.seek(file.tell())
@@ -133,13 +134,12 @@ def _map_with_no_descriptor(file: io.FileIO, size: int) -> mmap.mmap:
 @cache
 def file_system(folder: Path) -> str | None:
     """The type of the mount that holds a folder, on Linux."""
-    try:
+    with tolerated(OSError, IndexError):
         mounts = [line.split() for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()]
         kinds = {Path(fields[1].replace("\\040", " ")): fields[2] for fields in mounts}
         folder = folder.resolve()
-    except (OSError, IndexError):
-        return None
-    return next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None)
+        return next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None)
+    return None
 
 
 def read(path: Path) -> bytes:
@@ -160,7 +160,7 @@ def claim(path: Path) -> GuardedFile | None:
         return None
     if os.fstat(file.fileno()).st_size:
         return file
-    with file, suppress(OSError):
+    with file, tolerated(OSError):
         if sys.platform == "win32":  # which deletes only what nobody has open
             file.close()
         path.unlink()  # under the lock, so that a writer who is about to take it finds it gone
@@ -169,7 +169,7 @@ def claim(path: Path) -> GuardedFile | None:
 
 def release(file: io.FileIO) -> None:
     # Closing alone would leave the lock with any fork that shares the descriptor.
-    with suppress(OSError, ValueError), file:
+    with tolerated(OSError, ValueError), file:
         set_lock(file, False)
 
 

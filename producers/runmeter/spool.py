@@ -7,12 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from runmeter import segments, usage
 from runmeter.descriptors import GuardedFile
-from runmeter.notices import say
+from runmeter.notices import let_through, say
+from runmeter.tolerance import tolerated
 from runmeter_schemas.events import Event, Refusal
 from runmeter_schemas.limits import MAX_TEXT_BYTES
 
@@ -53,7 +53,7 @@ class _Draft:
         path, file = self.file
         sealed: Sealed = path
         self.writer.close()
-        with suppress(OSError):
+        with tolerated(OSError):
             if os.access(path, os.R_OK, effective_ids=os.access in os.supports_effective_ids):
                 os.truncate(path, self.size)
             else:  # it was deleted, or the job has changed its user
@@ -72,7 +72,8 @@ class _Draft:
         """A cheap sign that the descriptor is still this segment's: it stands where the last line ended."""
         try:
             return self.writer.tell() == self.size
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            let_through(error)
             return False
 
 
@@ -96,7 +97,7 @@ class Spool:
         self._recount_at = self._disk_retry_at = 0.0
 
     def after_fork(self) -> None:
-        with suppress(OSError):
+        with tolerated(OSError):
             self._draft.writer.close()
             if self._draft.file:
                 self._draft.file[1].close()
@@ -113,21 +114,18 @@ class Spool:
             try:
                 draft.writer.write(line)
                 return True
-            except ValueError:  # closed meanwhile, which only a debugger makes possible
-                pass
+            except ValueError as error:  # closed meanwhile, which only a debugger makes possible
+                let_through(error)
         with self.lock:
             draft = self._draft
-            try:  # `is_in_place`, inline because most log calls come this way
-                in_place = draft.writer.tell() == draft.size
-            except (OSError, ValueError):
-                in_place = False
-            if in_place and draft.size + length < draft.unchecked_size and declaration in draft.declared:
+            usable = draft.is_in_place() and draft is self._draft  # a handler may have sealed it meanwhile
+            if usable and draft.size + length < draft.unchecked_size and declaration in draft.declared:
                 draft.size += length
                 try:
                     if draft.writer.write(line) == length:
                         return True
-                except (OSError, ValueError):
-                    pass
+                except (OSError, ValueError) as error:
+                    let_through(error)
                 draft.size -= length
                 self.seal()
             # Taken out of reach, so that a handler which logs meanwhile gets a segment of its own.
@@ -148,7 +146,7 @@ class Spool:
 
     def set_aside(self, origin: str, reason: str, payload: bytes = b"") -> None:
         """Keep what could not be recorded, with its cause, for `dead_letters`. It never raises."""
-        with suppress(Exception):
+        with tolerated(Exception):
             texts = (
                 text[:MAX_TEXT_BYTES].encode(errors="backslashreplace").decode() for text in (origin, reason)
             )
@@ -171,7 +169,8 @@ class Spool:
                 return draft.writer.write(line) == len(line)
             finally:
                 draft.writer.seek(draft.size)
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            let_through(error)
             return False
         finally:
             self._switch_to(draft)
@@ -209,7 +208,7 @@ class Spool:
         self._writing = bool(self._draft.declared)
 
     def _finish(self, draft: _Draft) -> None:
-        if draft.declared:
+        if draft.size or draft.file:
             self._recount_at = 0
             if segment := draft.close():
                 self.sealed.append(segment)
@@ -217,7 +216,7 @@ class Spool:
     def _append_checked(self, draft: _Draft, declaration: bytes, line: bytes, event: Event) -> bool | None:
         """Whether the line fits under the cap, or None if the disk failed."""
         now, size = time.monotonic(), draft.size
-        on_disk = draft.file is not None if draft.declared else now >= self._disk_retry_at
+        on_disk = draft.file is not None if size else now >= self._disk_retry_at
         cap = self.cap if on_disk or not self.folder else min(self.cap, MEMORY_BYTES)
         if now >= self._recount_at:
             self._others, self._recount_at = self._count_others(draft, on_disk), now + _RECOUNT_S
@@ -230,13 +229,15 @@ class Spool:
             return False
         try:
             if on_disk and self.folder and not draft.file:
-                draft.file = segments.create(self.folder, self.destination)
-                draft.writer, draft.opened_at = io.FileIO(draft.file[1].fileno(), "r+", closefd=False), now
-            draft.declared.add(declaration)
+                path, file = segments.create(self.folder, self.destination)
+                unguarded = io.FileIO(file.fileno(), "r+", closefd=False)
+                draft.file, draft.writer, draft.opened_at = (path, file), unguarded, now
             draft.size += len(text)
             if draft.writer.write(text) != len(text):
                 raise OSError(0, "the disk is full")
+            draft.declared.add(declaration)  # last, as a signal handler may raise after any call
         except (OSError, ValueError) as error:
+            let_through(error)
             say(f"cannot write to {self.folder} ({getattr(error, 'strerror', error)}); events wait in memory")
             draft.size, self._disk_retry_at, self._recount_at = size, time.monotonic() + _DISK_RETRY_S, 0
             return None

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from runmeter.segments import SUFFIX
+from runmeter.tolerance import tolerated
 
 BLOCK_BYTES = 4096
 _FEW_FILES = 100
@@ -26,7 +27,7 @@ def estimate(folder: Path) -> int:
     """In bytes."""
     tally, some = folder / _TALLY_FILE, list(islice(_blocks_of_each(folder), _FEW_FILES))
     total = sum(some)
-    with suppress(OSError):
+    with tolerated(OSError):
         if len(some) < _FEW_FILES:
             tally.unlink()
         elif tally.exists():
@@ -39,7 +40,7 @@ def estimate(folder: Path) -> int:
 
 def note(folder: Path, before: int, after: int, recount_bytes: int = 0) -> None:
     """A file's size has changed. Count all again if that passes a multiple of `recount_bytes`."""
-    with suppress(OSError):
+    with tolerated(OSError):
         old = (tally := folder / _TALLY_FILE).stat().st_size
         new = max(0, old + _blocks(after) - _blocks(before))
         if recount_bytes and new * BLOCK_BYTES // recount_bytes > old * BLOCK_BYTES // recount_bytes:
@@ -52,7 +53,7 @@ def _blocks(size: int) -> int:
 
 
 def _blocks_of_each(folder: Path) -> Iterator[int]:
-    with suppress(OSError), os.scandir(folder) as entries:
+    with tolerated(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.endswith(SUFFIX):
                 with suppress(FileNotFoundError):
