@@ -3,6 +3,7 @@
 import _thread
 import re
 import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,7 +32,9 @@ def start(work: Callable[[], object]) -> None:
 def before_fork() -> None:
     """Keep Python from warning that the process has threads, if they are all ours."""
     _drop_filter()
-    if _running and _thread._count() <= len(_running):
+    caller = sys._getframe().f_back
+    will_warn = sys.version_info >= (3, 12) and caller and caller.f_globals.get("__name__") != "subprocess"
+    if will_warn and _running and _thread._count() <= len(_running):
         warnings.filters.insert(0, _FILTER)  # type: ignore[attr-defined]
 
 

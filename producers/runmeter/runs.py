@@ -72,7 +72,7 @@ class Run(Step):
     def start(self) -> Self:
         self.parent = None
         super().start()
-        if self.emitter.spool:
+        if self.is_open and self.emitter.spool:
             self._watch()
         return self
 
@@ -93,12 +93,13 @@ class Run(Step):
         with contained(f"record job {self.name!r}"):
             self.settings = Settings.load()
             spool = self.capturing or (delivery.spool_for(self.settings) if self._is_wanted() else None)
+            if spool:
+                job_secrets.refresh()
         if REPLAY_VARIABLE in os.environ:  # the job may import its tasks only later
             importlib.import_module("runmeter.journal.attempts")
         self._call(on_start)
         above = parent.address()
         self.emitter = Emitter(RunHeader(self.id), spool)  # to set aside what the header cannot have
-        job_secrets.refresh()
         self.emitter = Emitter(self._header(above) or self.emitter.header, spool)
         rank = self._rank(above) or DEFAULT_RANK
         self.log = Channel(self.name, parent.log if parent.run.id else None, self.emitter, "", rank, None)
