@@ -17,15 +17,16 @@ from runmeter.spool import Place, Spool
 from runmeter.values import MAX_LINE_BYTES, as_text, cut, to_json, valid_text
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_schemas.limits import MAX_TEXT_BYTES
-from runmeter_schemas.masking import mask_json
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _encode = msgspec.json.Encoder().encode
+_encode_into = msgspec.json.Encoder().encode_into  # unlike `encode`, it survives running out of memory
 _tags = itertools.count()
 _emitters: "weakref.WeakSet[Emitter]" = weakref.WeakSet()
-_ROOM_TO_GROW = b" " * 20  # for any 64-bit count
+_ROOM_TO_GROW = b" " * 20 + b"\n"  # for any 64-bit count
+_USUAL_LINE_BYTES = 256
 _ALWAYS_FITS = MAX_LINE_BYTES // 4  # characters
 _OUTLINE = ("run_start", "run_end", "step_end")  # worth having even without their text
 
@@ -79,15 +80,16 @@ class Emitter:
         self.dropped = 0
         self._sequence = itertools.count()
         self._tag = b"%x " % next(_tags)
+        self._blank_line = bytearray(self._tag.ljust(_USUAL_LINE_BYTES))
         self._declaration = b"#%b%b\n" % (self._tag, _encode(Message(self.header, [], self.number)))
 
-    def emit(self, event: Event, spare: bytes = b"") -> bytes | None:
-        """Sets `seq`, and makes the text safe. Returns the line if it was kept.
+    def emit(self, event: Event, ending: bytes = b"\n") -> int:
+        """Sets `seq`, and makes the text safe. Returns the length of the line, or 0 if it was not kept.
 
         An event that cannot be written counts as dropped, and is set aside.
         """
         if (spool := self.spool) is None:
-            return None
+            return 0
         event.seq = next(self._sequence)
         if self.closing:
             event.sent = event.seq + 1
@@ -99,22 +101,23 @@ class Emitter:
                 size > _ALWAYS_FITS or job_secrets.occur_in(message, data)
             ):
                 _make_safe(event)
+            line: Any = self._blank_line.copy()
             try:
-                encoded = _encode(event)
+                _encode_into(event, line, len(self._tag))
             except UnicodeError:
-                encoded = _encode(_make_safe(event))
-            line = b"".join((self._tag, encoded, spare, b"\n"))
+                _encode_into(_make_safe(event), line, len(self._tag))
+            line += ending
             if spool.append(self._declaration, line, event):
-                return line
+                return len(line)
         except Exception as error:
             self.dropped += 1
             self.set_aside(f"a {event.kind} event", error, event)
             if event.kind in _OUTLINE and (event.message or event.data):
                 return self.emit(msgspec.structs.replace(event, message=None, data=None))
-            return None
+            return 0
         with spool.lock:
             self.dropped += 1
-        return None
+        return 0
 
     def set_aside(self, what: str, error: Exception, event: Event | None = None) -> None:
         """Keep a dead letter that says why `what` was not recorded, with the event if that is small."""
@@ -136,10 +139,10 @@ class Emitter:
         if not self.spool:
             return None
         segment, start = self.spool.end()
-        line = self.emit(event, _ROOM_TO_GROW)
+        length = self.emit(event, _ROOM_TO_GROW)
         # Otherwise something else was written too, and the line's place is not known.
-        alone = line and self.spool.end() == (segment, start + len(line))
-        return ((segment, start), len(line)) if line and alone else None
+        alone = length and self.spool.end() == (segment, start + length)
+        return ((segment, start), length) if alone else None
 
     def revise(self, event: Event, place: Place, length: int) -> bool:
         """Rewrite an event that nobody can have read yet."""
@@ -160,5 +163,5 @@ def _make_safe(event: Event) -> Event:
     if event.data and event.count is None:  # a piece of a record is not JSON, and is safe already
         event.data = data = job_secrets.hidden_in_json(event.data)
         if event.kind != "summary" and (len(data) > MAX_TEXT_BYTES or len(data.encode()) > MAX_TEXT_BYTES):
-            event.data = to_json({"cut": cut(mask_json(data), MAX_LINE_BYTES - 16)})
+            event.data = to_json({"cut": cut(data, MAX_LINE_BYTES - 16)})
     return event

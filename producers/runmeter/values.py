@@ -20,6 +20,7 @@ MAX_INT = 2**63 - 1
 _MARGIN = 2**15  # characters read beyond a cut, to recognise a secret that crosses it
 _EDGE = _MARGIN // 4  # the end of the margin, where half a secret may have gone unrecognised
 _MARKER_ROOM = 40
+_BLANK = bytearray(200)  # a copy of it is the quickest buffer to make
 _ALWAYS_FITS = MAX_NAME_BYTES // 8  # characters, even if each is escaped
 
 
@@ -95,10 +96,14 @@ def valid_text(value: object) -> str:
 
 
 def to_json(value: object) -> str:
+    """Raises MemoryError rather than pass off a part of the value as the whole."""
     try:
-        text = _encode(value).decode()
+        _encode_into(value, buffer := _BLANK.copy())  # `_encode`, inline for the log calls
+        text = buffer.decode()
         if len(text) < 2 * MAX_JSON_DEPTH or not _is_too_deep(text):
             return text
+    except MemoryError:
+        raise
     except Exception as error:
         let_through(error)
     return _encode(_salvage(value, ())).decode()
@@ -168,9 +173,17 @@ def _salvage(value: Any, parents: tuple[int, ...]) -> Any:
         if isinstance(value, list | tuple | set | frozenset):
             return [_salvage(item, parents) for item in value]
         return msgspec.Raw(_encode(value))
+    except MemoryError:
+        raise
     except Exception as error:
         let_through(error)
         return valid_text(value)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+def _encode(value: object) -> bytearray:
+    """Into a buffer, since msgspec's `encode` crashes the process if memory runs out."""
+    _encode_into(value, buffer := _BLANK.copy())
+    return buffer
+
+
+_encode_into = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode_into

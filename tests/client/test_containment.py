@@ -142,7 +142,7 @@ def record_ten_things(chosen):
 STAGES = {
     "hiding": ["runmeter.job_secrets.occur_in"],
     "masking": ["runmeter.values.clip", "runmeter.runs.mask_json", "runmeter.summaries.record_pieces"],
-    "encoding": ["runmeter.emitter._encode"],
+    "encoding": ["runmeter.emitter._encode_into"],
     "spooling": ["runmeter.spool.Spool.append"],
 }
 

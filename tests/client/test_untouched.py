@@ -180,7 +180,7 @@ JOBS = {
         0,
         "success",
         """
-    import re, signal, threading, warnings
+    import re, signal, subprocess, threading, warnings
     warnings.simplefilter("always")
     warnings.showwarning = lambda message, *_: print(re.sub(r"\\d", "", str(message)))
     def fork():
@@ -190,6 +190,8 @@ JOBS = {
         os.kill(child, signal.SIGTERM)
         print(os.waitpid(child, 0)[1], len(warnings.filters))
     with runmeter.run(JOB):
+        subprocess.run("true", preexec_fn=int)
+        print(len(warnings.filters))
         fork()
     fork()
     threading.Thread(target=time.sleep, args=[60], daemon=True).start()
@@ -208,6 +210,19 @@ JOBS = {
         run.log.info("body: %s", line)
         run.log.info("fetched", body=line)
         run.success(line)
+    """,
+    ),
+    "data that there is no memory to copy": (
+        0,
+        "success",
+        """
+    import resource
+    page = {"body": "abcdefghi " * 12_000_000}
+    resource.setrlimit(resource.RLIMIT_DATA, (200 << 20,) * 2)
+    sys.stderr = None  # where runmeter mentions the dead letters
+    with runmeter.run(JOB, params=page) as run:
+        run.log.info("fetched", page=page)
+        run.summary(pages=[page])
     """,
     ),
     "logging that is set up late": (
