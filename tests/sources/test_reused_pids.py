@@ -121,3 +121,16 @@ def test_an_erased_execution_stays_erased_until_it_is_replaced(store, erased):
     store.load(*files)
     assert store.rows(RUNS) == expected
     assert store.rows("SELECT run_id FROM runs ORDER BY started_at") == [(one,) for one in run_ids]
+
+
+def test_one_execution_over_http_and_one_by_import(server, unique):
+    def run(day, status):
+        at = {"moment": f"{day} 02:00:00", "job": unique}
+        return lines(stat("begin", **at), stat("end", status, 5, **at))
+
+    assert server.request("/api/v1/raw/talend?timezone=UTC", run("2026-09-14", "success").encode())[0] == 200
+    server.cli("import", "-", "--timezone", "UTC", input=run("2026-03-14", "failure"))
+    assert server.rows(f"SELECT status FROM runs WHERE job = '{unique}' ORDER BY started_at") == [
+        ("failure",),
+        ("success",),
+    ]
