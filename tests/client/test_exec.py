@@ -169,6 +169,37 @@ def test_a_command_line_that_masking_cuts_into_still_runs(host):
     assert ("--password" in data, "HIDDEN" in data) == (True, False)
 
 
+def test_the_programs_own_secrets_are_hidden_wherever_they_show(host, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", secret := "it's a HIDDEN one")
+    script = 'echo "::runmeter warning $1"; echo "password=$1" >&2; exit 1'
+    host.run(wrapped(host, "sh", "-c", script, "sh", secret))
+    texts = host.rows("concat(ifNull(message, ''), ifNull(data, ''))", "events")
+    assert (sum("***" in text for (text,) in texts), [text for (text,) in texts if "HIDDEN" in text]) == (
+        5,
+        [],
+    )
+
+
+def test_meters_take_fractions_and_name_what_they_cannot_count(host):
+    lines = ["half +0.5"] * 6 + [
+        "big 1e+05",
+        "net +5",
+        "net +-2",
+        "below +5",
+        "below +-8",
+        "odd -8",
+        "q 0.25",
+    ]
+    shell(host, "cat", input="".join(f"::runmeter meter {line}\n" for line in lines).encode())
+    assert {("half", 3), ("big", 100_000), ("net", 3)} <= set(host.rows("label, count", "meters"))
+    warnings = " ".join(line for (line,) in host.rows("message", "logs", "AND level = 'warning'"))
+    assert [name for name in ("half", "big", "net", "below", "odd", "'q'") if name in warnings] == [
+        "below",
+        "odd",
+        "'q'",
+    ]
+
+
 @pytest.mark.parametrize(
     ("wrapper", "keys", "label"),
     [([], b"\x03", "terminal"), ([], None, ""), (["timeout", "-s", "INT", "60"], None, "")],

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from runmeter import job_secrets
 from runmeter.channels import Channel
 from runmeter.exec.error_reports import error_in
 from runmeter.exec.lines import ERRORS_ON_STDOUT, MARK
@@ -68,7 +69,7 @@ class OutputRecorder:
                         self._obey(line)
                         log = self._open[-1].channel(channel)
                     else:
-                        self._log(log, masker.mask(line))
+                        self._log(log, masker.mask(job_secrets.hidden(line)))
                 except Exception as error:
                     say(f"could not record a line of {channel}: {headline(error)}")
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, Unpack
 
-from runmeter import lifetime, propagation
+from runmeter import job_secrets, lifetime, propagation
 from runmeter.exec.child import STOPPING, Child, new_child
 from runmeter.exec.job_names import job_name
 from runmeter.exec.marks import OutputRecorder
@@ -58,14 +58,15 @@ def execute(
         if recorder:
             recorder.end(_verdict_on(code, problem or (recorder.error_message() if code else ""), child))
         child.on_next_stop(lambda: _exit_like(code))
-        lifetime.finish()
+        lifetime.finish(stopping=bool(child.stopped_by))
     _exit_like(code)
 
 
 def _start_run(command: Sequence[str], job: str | None, options: RunOptions) -> ProgramRun:
     given, line = options.get("params"), {}
     with contained("record the command line"):
-        line["command"] = shlex.join(mask_command([valid_text(word) for word in command]))
+        # Word by word, since quoting would disguise a secret.
+        line["command"] = shlex.join(mask_command([valid_text(job_secrets.hidden(word)) for word in command]))
     options["params"] = line | (given if isinstance(given, dict) else {})
     with contained("name the job"):
         job = job or job_name(command)

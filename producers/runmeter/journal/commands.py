@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from runmeter import job_secrets
 from runmeter.journal.entries import Header
 from runmeter.lifetime import is_worker
 from runmeter.values import valid_text
@@ -18,7 +19,7 @@ def note_command(header: Header) -> None:
     if is_worker() or hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-"]):
         return
     command = [sys.executable, *sys.orig_argv[1:]]
-    header.command = mask_command([valid_text(word) for word in command])
+    header.command = mask_command([valid_text(job_secrets.hidden(word)) for word in command])
     header.command_is_masked = header.command != command
 
 
