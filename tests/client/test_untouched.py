@@ -88,10 +88,8 @@ JOBS = {
         "success",
         """
     import signal
-    class Timeout(Exception):
-        pass
     def expire(number, frame):
-        raise Timeout
+        raise TimeoutError
     signal.signal(signal.SIGALRM, expire)
     with runmeter.run(JOB) as run:
         for attempt in range(40):
@@ -102,7 +100,7 @@ JOBS = {
                     run.meter("rows").add(0.5)
                 print("swallowed")
                 break
-            except Timeout:
+            except TimeoutError:
                 pass
     """,
     ),
