@@ -18,6 +18,7 @@ from runmeter.patches import Patches
 _NUMBERS = [int(getattr(signal, name)) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _MAIN_THREAD_GRACE_S = 0.2
 _LAST_WORD_S = 12
+_HAS_WAKEUP_API = sys.version_info >= (3, 13)
 
 _set_handler, _set_wakeup_fd = _signal.signal, signal.set_wakeup_fd
 
@@ -143,7 +144,7 @@ class StopSignals:
         self._listen()  # at once, as Python complains of a signal that finds the pipe closed
 
     def _open_pipe(self) -> None:
-        if sys.platform != "win32" and not self._pipe:
+        if sys.platform != "win32" and not self._pipe and _can_swap_wakeup_fd():
             reader, writer = os.pipe()
             os.set_blocking(reader, False)
             os.set_blocking(writer, False)
@@ -151,7 +152,7 @@ class StopSignals:
             self._replace_wakeup_fd(self._pipe[1].fileno())
 
     def _close_pipe(self) -> None:
-        if pipe := self._pipe:
+        if (pipe := self._pipe) and _can_swap_wakeup_fd():
             self._pipe = None
             self._replace_wakeup_fd(-1)
             for end in pipe:
@@ -164,7 +165,7 @@ class StopSignals:
             _swap_wakeup_fd(present)
 
     def _await_signal(self, seconds: float) -> None:
-        if sys.platform == "win32" or not (pipe := self._pipe):
+        if sys.platform == "win32" or not (pipe := self._pipe) or not all(end.is_ours for end in pipe):
             time.sleep(seconds)
             return
         poll = select.poll()
@@ -217,11 +218,15 @@ def in_foreground() -> bool:
         return False
 
 
+def _can_swap_wakeup_fd() -> bool:
+    return _HAS_WAKEUP_API or on_main_thread()
+
+
 def _swap_wakeup_fd(descriptor: int) -> int:
     try:
         return _set_wakeup_fd(descriptor, warn_on_full_buffer=False)
     except (ValueError, OSError):  # Python checks the thread and the descriptor; its C API does not
-        return int(_c_api("PySignal_SetWakeupFd", "c_int")(descriptor))
+        return int(_c_api("PySignal_SetWakeupFd", "c_int")(descriptor)) if _HAS_WAKEUP_API else -1
 
 
 def _die(number: int) -> None:
