@@ -10,6 +10,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from runmeter_streams.watch import destinations
+from runmeter_warehouse.erase import purge
+from runmeter_warehouse.erase_runs import bury_runs
 from tests.support.server import eventually
 from tests.watch.rig import SECOND, run
 
@@ -112,6 +114,20 @@ def test_a_service_refuses_one_alert_of_a_digest(watching, hook):
     rig.told()
     assert set_aside(rig) == ["bad"]
     assert [str(hook.taken).count(f"{job} failed") for job in jobs] == [1] * len(jobs)
+
+
+def test_the_dead_letters_of_an_erased_run_go_with_it(watching, hook):
+    hook.status = 422
+    rig = watching(webhook(hook))
+    send(rig, ["gone", "kept"], "failure")
+    rig.told()
+    assert len(rig.letters()) == 4
+    bury_runs(rig.warehouse, ["gone"])
+    purge(rig.warehouse)
+    assert [origin for origin, _ in rig.letters()] == [
+        "notify.team, run kept",
+        "subscriptions.hook, run kept",
+    ]
 
 
 def test_a_topic_refuses_a_large_notice(watching, kafka, unique):
