@@ -9,6 +9,7 @@ from runmeter_streams.watch.findings import Attempt, finding, way_of_failing
 from runmeter_streams.watch.incidents import Incidents
 from runmeter_streams.watch.routes import dismiss
 from runmeter_streams.watch.runs import Job
+from runmeter_warehouse.copies import BLANK
 from runmeter_warehouse.erase import bury, purge
 from tests.support.store import put, rows
 from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, MONDAY, SECOND, later, micros, run
@@ -255,6 +256,14 @@ def test_an_erased_run_leaves_no_incident_behind(watching):
     purge(rig.warehouse)
     assert rig.told() == []
     assert rows(rig.warehouse, "SELECT count() FROM incident_records") == [(0,)]
+
+
+def test_a_failure_whose_message_is_erased_alerts_no_more(watching):
+    rig = watching()
+    rig.send(failed := run("load", rig.now, "failure", message="patient 17 is ill"))
+    assert rig.told() == ["load failed"]
+    rig.send(later(failed, rig.now, status="failure", message=BLANK))
+    assert ([one["summary"] for one in rig.incidents()], rig.told()) == ([BLANK], ["load failed"])
 
 
 def test_a_stop_alerts_unless_a_person_made_it_at_a_terminal_or_the_job_chooses(watching):

@@ -19,6 +19,7 @@ from runmeter_streams.watch.setup import Setup
 from runmeter_streams.watch.trees import Trees
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.copies import BLANK
 
 UNJUDGED = "runmeter could not judge this run, and set it aside as a dead letter"
 
@@ -117,6 +118,12 @@ class Examiner:
             for run in runs
         ]
         self.judge.judge(verdicts, trees, moment.through)
+        for verdict in verdicts:
+            run, seen = verdict.run, before[verdict.run.run_id]
+            if run.message == BLANK and run.status == seen.status == "failure":
+                # It is the same failure, though its message has been erased since.
+                for found, key in zip(verdict.findings, seen.findings, strict=False):
+                    found.key = key
         return verdicts, trees
 
     def _is_history(self, run: Run, before: Seen, moment: Moment) -> bool:
