@@ -1,13 +1,15 @@
 """Tell the rest of an erased run, and its late children, from a new run that has the same id."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import polars as pl
 from polars import col
 
-from runmeter_schemas.identity import is_random_id
+from runmeter_schemas.identity import derived_id, is_random_id
+from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Row, Warehouse
+from runmeter_warehouse.erase_runs import stored_runs
 from runmeter_warehouse.tables import literal_lists
 from runmeter_warehouse.tombstones import ENDED, FORMER, RUNNING, Erased, Tombstone, alias_key
 
@@ -15,6 +17,21 @@ LINKS = ("parent_id", "root_id")
 ALIAS_LINKS = ("parent_alias", "root_alias")
 _TAIL_US = 3600 * 10**6  # how long after its end a run's other processes may still report
 _CLOCKS_DIFFER_US = 60 * 10**6
+
+
+def keep_other_jobs_apart(batch: Batch, warehouse: Warehouse, erased: Collection[str]) -> bool:
+    """A job that shared an erased run's id goes on as `<id>~<job>`. Returns whether any header changed."""
+    claims = batch.headers.with_row_index().filter(col("run_id").is_in(list(erased)))
+    wanted = [
+        (number, derived_id(run_id, name))
+        for number, run_id, *names in claims.select("index", "run_id", "job", "project", "context").rows()
+        for name in filter(None, names)
+    ]
+    stored = {run["run_id"] for run in stored_runs(warehouse, {run_id for _, run_id in wanted})}
+    if new_ids := {number: run_id for number, run_id in wanted if run_id in stored}:
+        new_id = pl.row_index().replace_strict(new_ids, default=None, return_dtype=pl.String)
+        batch.headers, batch.folded = batch.headers.with_columns(run_id=pl.coalesce(new_id, "run_id")), None
+    return bool(new_ids)
 
 
 def describe_runs(events: pl.DataFrame) -> dict[str, Row]:

@@ -14,6 +14,7 @@ from runmeter_streams.erased_runs import (
     LINKS,
     belongs_to_erased,
     describe_runs,
+    keep_other_jobs_apart,
     late_children,
     next_states,
 )
@@ -84,6 +85,8 @@ class Tombstones:
 
     def follow_erased_runs(self) -> bool:
         """Write down what the batch shows of erased runs and their children. Returns whether it did."""
+        if self.states and keep_other_jobs_apart(self.batch, self.warehouse, self.states):
+            return True
         aliases = list(self._of("alias"))
         if not aliases and all(one.state == FORMER for one in self.states.values()):
             return False

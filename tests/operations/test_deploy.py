@@ -20,7 +20,7 @@ from runmeter_streams.checkup import check_server
 from runmeter_streams.erasure import sweep
 from runmeter_warehouse.backup import back_up
 from runmeter_warehouse.connection import Warehouse, WarehouseError
-from runmeter_warehouse.erase import bury_runs
+from runmeter_warehouse.erase_runs import bury_runs
 from runmeter_warehouse.migrate import migrate
 from runmeter_warehouse.sandbox import run_sql
 from tests.operations.samples import a_run

@@ -108,6 +108,14 @@ def test_a_new_run_may_have_an_erased_id_unless_it_is_random(warehouse, run_id, 
     assert sorted(rows(warehouse, "SELECT run_id, events_received FROM runs")) == sorted(expected)
 
 
+def test_another_job_that_shared_the_erased_id_goes_on(warehouse):
+    put(warehouse, sent("monday", "run_start", job="first"))
+    put(warehouse, sent("monday", "run_start", job="second"))
+    erase(warehouse, "monday")
+    put(warehouse, *(sent("monday", "run_end", at=now(), seq=1, job=job) for job in ("first", "second")))
+    assert rows(warehouse, "SELECT run_id, status FROM runs") == [("monday~second", "failure")]
+
+
 def test_replacing_lets_a_run_back_in_and_spares_its_children_and_dead_letters(warehouse):
     tree = [sent(RANDOM, alias="top"), sent("child", parent_alias="top")]
     put(warehouse, *tree, json.dumps({"run_id": RANDOM, "kind": "lgo"}).encode())
