@@ -59,14 +59,13 @@ def _write(batch: Batch, warehouse: Warehouse, keep_refusals: bool = True) -> No
 def _rows(batch: Batch, warehouse: Warehouse) -> Iterator[tuple[str, pa.Table]]:
     """With their tables, in the order of writing. The batch keeps its events, which are what was accepted."""
 
-    def fold_of(events: pl.DataFrame) -> dict[str, pa.Table]:
-        return fold(batch if events is batch.events else replace(batch, events=events, folded=None))
-
     events, lesser_versions = settle_repeats(batch, warehouse)
-    yield from fold_of(huge_count_warnings(events)).items()
-    yield from fold_of(events).items()
+    settled = batch if events is batch.events else replace(batch, events=events, folded=None)
+    yield from fold(huge_count_warnings(settled)).items()
+    yield from fold(settled).items()
     # They would have been folded had they come first, and the folds must not depend on that.
-    yield from ((table, rows) for table, rows in fold_of(lesser_versions).items() if table != "events")
+    lesser = fold(replace(batch, events=lesser_versions, folded=None))
+    yield from ((table, rows) for table, rows in lesser.items() if table != "events")
 
 
 def _write_events_apart(batch: Batch, warehouse: Warehouse) -> None:

@@ -23,8 +23,8 @@ def test_each_pass_has_a_reference_of_its_own_which_its_workers_share(warehouse,
 
 def test_a_total_too_large_to_show_is_capped_with_a_warning(warehouse):
     for _ in range(2):
-        put(warehouse, counted(1, 0, MOST), counted(1, 1, MOST))
+        put(warehouse, counted(1, 0, MOST), counted(1, 1, MOST, sent=2))
     assert rows(warehouse, "SELECT count FROM meters") == [(MOST,)]
-    assert rows(warehouse, "SELECT warnings FROM runs") == [(2,)]
+    assert rows(warehouse, "SELECT warnings, events_expected - events_received FROM runs") == [(2, 0)]
     [(step, message)] = rows(warehouse, "SELECT DISTINCT step, message FROM logs")
     assert (step, message.startswith(f"meter 'valid' has a count of {MOST}.")) == ("load", True)
