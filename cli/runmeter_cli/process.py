@@ -16,7 +16,6 @@ from functools import partial
 from typing import Any
 
 import click
-import pyarrow as pa
 import uvicorn
 from confluent_kafka import KafkaException
 from starlette.applications import Starlette
@@ -128,7 +127,6 @@ def run(
     gc.set_threshold(200_000)
     # The writer needs the interpreter briefly but often, and would wait 5 ms each time for the decoder.
     sys.setswitchinterval(0.0005)
-    pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own pool keeps each thread's peak
     asyncio.run(_run(warehouse, work, gateway, web, on_ready))
 
 
