@@ -4,6 +4,9 @@ UV := $(shell command -v uv)
 VENV := $(if $(UV),$(UV) venv --quiet --python $(PYTHON),$(PYTHON) -m venv)
 install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/python -m pip install) --quiet
 
+# Tests start Python a thousand times, and each would compile runmeter again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test soak lint bench
 
 demo: .venv/server

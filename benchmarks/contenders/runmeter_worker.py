@@ -17,9 +17,9 @@ def timed_fetch(self, *arguments):
     return messages
 
 
-def counted_write(self, decoder, reached):
-    write(self, decoder, reached)
-    trial.stored(decoder.count)
+def counted_write(self, builder, reached):
+    write(self, builder, reached)
+    trial.stored(sum(len(batch.inputs) for batch in builder.batches[:1]))
     return reached
 
 

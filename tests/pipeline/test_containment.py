@@ -21,11 +21,11 @@ from tests.operations.samples import NOW
 from tests.support.server import Server
 from tests.support.store import put, rows
 
-STAGES = ["decoding", "checking", "folding", "inserting", "keeping"]
+STAGES = ["decoding", "masking", "folding", "inserting", "keeping"]
 # A server in which each stage raises for what holds `poison-<stage>`. Folding does so as Rust code would.
 SABOTAGED = """
 import sys
-from runmeter_streams import batch, decode, fold, store
+from runmeter_streams import decode, fold, store
 from runmeter_warehouse.connection import Warehouse
 
 class Panic(BaseException): ...
@@ -41,7 +41,7 @@ def sabotage(owner, name, stage, seen, error=ValueError):
 native = lambda _, inputs: [one for one, by in zip(inputs.payloads, inputs.sources) if by == "events"]
 messages = lambda batch, *_: batch.events["message"].to_list()
 sabotage(decode.Decoder, "add", "decoding", native)
-sabotage(batch.Batch, "refuse_messages", "checking", messages)
+sabotage(decode, "mask_batch", "masking", messages)
 sabotage(fold, "_fold", "folding", messages, Panic)
 sabotage(Warehouse, "insert", "inserting", lambda _, table, rows: table == "events" and rows.to_pylist())
 sabotage(store, "fit_to_keep", "keeping", lambda refusal: refusal)
