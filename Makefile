@@ -17,7 +17,7 @@ test: .venv/dev
 
 CASES ?= 1000
 soak: .venv/dev
-	CASES=$(CASES) $(BIN)/pytest --timeout 0 tests/pipeline/test_views_depend_only_on_the_set.py
+	CASES=$(CASES) $(BIN)/pytest --timeout 0 tests/streams/test_views_depend_only_on_the_set.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from string import Template
 
 import msgspec
 
-from runmeter.settings import Settings
+from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.migrate import migrate

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import click
 
-from runmeter.transport import KafkaSender
 from runmeter_cli.local_kafka import local_kafka
+from runmeter_common.senders import KafkaSender
 from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.codec import encode

@@ -12,10 +12,10 @@ from datetime import datetime
 
 import click
 
-from runmeter.settings import Settings
-from runmeter_streams.watch import arrivals
+from runmeter_common.settings import Settings
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.migrate import migrate
+from runmeter_watch import changed_runs
 from tests.support.store import empty, put, rows
 from tests.watch.generated import NightlyJob
 from tests.watch.rig import DAY, HOUR, IMPORTED, MONDAY, Rig, micros
@@ -50,7 +50,7 @@ def check_costs(warehouse: Warehouse, job_count: int, days: int, repeats: int) -
                 at=MONDAY + 6 * HOUR,
             )
         # As if the history had been stored long ago, and its parts had been merged.
-        slack, arrivals.SLOWEST_WRITE_US = arrivals.SLOWEST_WRITE_US, 0
+        slack, changed_runs.SLOWEST_WRITE_US = changed_runs.SLOWEST_WRITE_US, 0
         rig.watch.check()
         with warehouse.client() as client:
             for table in (
@@ -72,7 +72,7 @@ def check_costs(warehouse: Warehouse, job_count: int, days: int, repeats: int) -
                     put(warehouse, *(job.run(MONDAY) for job in some), at=micros(rig.now))
                 times.append(timed(rig.watch.check))
             cells.append(" / ".join(spread([one[column] for one in times]) for column in (0, 1)))
-        arrivals.SLOWEST_WRITE_US = slack
+        changed_runs.SLOWEST_WRITE_US = slack
         [(watched,)] = rows(warehouse, "SELECT count() FROM watched_runs FINAL")
         assert watched == job_count * days + repeats * sum(BATCHES), "a run was passed over"
     return cells

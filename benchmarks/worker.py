@@ -21,9 +21,9 @@ from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from benchmarks.workloads import WORKLOADS, messages, records
-from runmeter.settings import Settings
-from runmeter.transport import KafkaSender
 from runmeter_cli.local_kafka import local_kafka
+from runmeter_common.senders import KafkaSender
+from runmeter_common.settings import Settings
 from runmeter_schemas import topics
 from runmeter_streams.kafka_admin import EVENT_PARTITIONS, KafkaAdmin
 from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse

@@ -8,7 +8,7 @@ from collections import Counter
 
 import faust
 
-from runmeter.settings import Settings
+from runmeter_common.settings import Settings
 
 
 class RunNotice(faust.Record):

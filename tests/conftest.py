@@ -4,12 +4,13 @@ import os
 import signal
 import uuid
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from runmeter.settings import Settings
 from runmeter_cli.local_kafka import KafkaUnavailable, local_kafka
+from runmeter_common.settings import Settings
 from tests.support.clickhouse_front import ClickHouseFront
 from tests.support.proxy import Proxy
 from tests.support.server import Process, Server
@@ -138,3 +139,52 @@ def warehouse(_embedded):
 
     empty(_embedded)
     return _embedded
+
+
+@pytest.fixture(scope="module")
+def own_server(tmp_path_factory):
+    """For tests that change a whole store, or its tokens."""
+    server = Server(tmp_path_factory.mktemp("own")).start()
+    yield server.wait_until_ready()
+    server.kill()
+
+
+@pytest.fixture
+def reader(warehouse):
+    from runmeter_warehouse.reading.reader import Reader
+
+    return Reader(warehouse)
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A server that holds the demo's generated history."""
+    site = Server(tmp_path_factory.mktemp("site")).start()
+    try:
+        site.wait_until_ready().python(
+            "import runpy; runpy.run_module('runmeter_examples.history', run_name='__main__')"
+        )
+        yield site
+    finally:
+        site.kill()
+
+
+@pytest.fixture(params=["no broker", "HTTP to Kafka", "straight to Kafka"])
+def route(request):
+    """A server, and the settings with which a client reaches it."""
+    server = request.getfixturevalue("server" if request.param == "no broker" else "kafka_server")
+    direct = request.param == "straight to Kafka"
+    return SimpleNamespace(
+        server=server, settings={"KAFKA": request.getfixturevalue("kafka")} if direct else {}
+    )
+
+
+@pytest.fixture
+def remote_store(clickhouse):
+    """A new store that this process and a server can both open."""
+    from runmeter_warehouse.connection import Warehouse
+    from runmeter_warehouse.migrate import migrate
+
+    with closing(Warehouse(Settings({"CLICKHOUSE": clickhouse}))) as warehouse:
+        migrate(warehouse)
+        yield warehouse

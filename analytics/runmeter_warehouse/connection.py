@@ -15,11 +15,11 @@ import filelock
 import pyarrow as pa
 from clickhouse_connect.driver import Client
 
-from runmeter.settings import SettingError, Settings
+from runmeter_common.settings import SettingError, Settings
 from runmeter_warehouse.catalog import named_query
 from runmeter_warehouse.errors import SetupError, StatementRefused
 from runmeter_warehouse.errors import WarehouseError as WarehouseError
-from runmeter_warehouse.errors import explained as explained
+from runmeter_warehouse.errors import wrap_errors as wrap_errors
 from runmeter_warehouse.write_guard import WriteGuard
 
 Row = dict[str, Any]
@@ -83,7 +83,7 @@ class Warehouse:
 
     @contextmanager
     def client(self) -> Iterator[Client]:
-        with explained():
+        with wrap_errors():
             try:
                 client = self._idle.get_nowait()
             except Empty:
@@ -94,10 +94,10 @@ class Warehouse:
                 self._idle.put(client)
 
     @contextmanager
-    def patient_client(self) -> Iterator[Client]:
+    def long_timeout_client(self) -> Iterator[Client]:
         """For a statement over a whole table. Others give up on a server that is silent for five minutes."""
         patience: dict[str, Any] = {} if self.embedded else {"send_receive_timeout": 12 * 3600}
-        with explained(), closing(self.connect(**patience)) as client:
+        with wrap_errors(), closing(self.connect(**patience)) as client:
             yield client
 
     def query(self, name: str, /, **parameters: Any) -> list[Row]:
@@ -126,7 +126,7 @@ class Warehouse:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Around every statement that writes."""
-        with explained(), self._guard.writing() if self._guard else nullcontext():
+        with wrap_errors(), self._guard.writing() if self._guard else nullcontext():
             yield
 
     @contextmanager
@@ -138,7 +138,7 @@ class Warehouse:
             yield
 
     def _start_guard(self) -> WriteGuard:
-        with explained():
+        with wrap_errors():
             client = self._guard_client = self.connect_bare()
             return WriteGuard(lambda sql: client.raw_query(sql).decode().splitlines())
 

@@ -47,7 +47,7 @@ class StatementRefused(WarehouseError):
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def wrap_errors() -> Iterator[None]:
     """Turn the driver's errors, and a full disk under the embedded engine, into those above."""
     try:
         yield

@@ -10,9 +10,9 @@ from string import Template
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.binding import quote_identifier
 
-from runmeter.settings import SettingError
+from runmeter_common.settings import SettingError
 from runmeter_schemas.identity import content_id
-from runmeter_warehouse.connection import Warehouse, explained
+from runmeter_warehouse.connection import Warehouse, wrap_errors
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")
@@ -32,7 +32,7 @@ TABLE_SETTINGS = (
 
 def migrate(warehouse: Warehouse, only: Collection[str] | None = None) -> list[str]:
     """Returns the names of the migrations that were applied. With `only`, it stops short at those."""
-    with explained(), closing(warehouse.connect_bare()) as client:
+    with wrap_errors(), closing(warehouse.connect_bare()) as client:
         require_version(client)
         name = quote_identifier(warehouse.database)
         if not client.command(f"EXISTS DATABASE {name}"):

@@ -52,6 +52,6 @@ def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> boo
     """
     if not warehouse.select(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
         return False
-    with warehouse.altering(), warehouse.patient_client() as client:
+    with warehouse.altering(), warehouse.long_timeout_client() as client:
         client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
     return True

@@ -2,9 +2,9 @@
 
 from starlette.exceptions import HTTPException
 
-from runmeter_warehouse.allowance import QueryError
 from runmeter_warehouse.catalog import ParameterError
 from runmeter_warehouse.connection import WarehouseError
+from runmeter_warehouse.reading.allowance import QueryError
 
 EXPECTED = (HTTPException, ParameterError, QueryError, WarehouseError)
 

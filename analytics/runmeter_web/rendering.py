@@ -11,10 +11,10 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from runmeter_schemas import display
-from runmeter_schemas.text import duration_text
+from runmeter_common import formatting
+from runmeter_common.text import duration_text
+from runmeter_warehouse.reading.reader import Rows
 from runmeter_web import assets, drawing
-from runmeter_web.reader import Rows
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -102,18 +102,18 @@ _templates.globals.update(
     {one.__name__: one for one in (link, here, run_url, job_url, sql_url, csv_url, drawing.gauge)},
     asset=assets.url_of,
     plotly_style_ids=assets.plotly_style_ids,
-    MARKS=display.MARKS,
-    LEVELS=display.LEVELS,
+    STATUS_ICONS=formatting.STATUS_ICONS,
+    LEVELS=formatting.LEVELS,
 )
 _templates.filters.update(
     {one.__name__: one for one in (when, cell, clip, count)},
-    completeness=display.completeness,
+    completeness=formatting.completeness,
     duration=duration_text,
-    fields=display.json_object,
+    fields=formatting.json_object,
     json=lambda value: msgspec.json.encode(value).decode(),
     number=lambda value: "" if value is None else f"{value:,}",
-    percent=display.percent,
-    share=display.share_text,
-    short=display.short_id,
-    signed=display.signed_duration,
+    percent=formatting.percent,
+    share=formatting.share_text,
+    short=formatting.short_id,
+    signed=formatting.signed_duration,
 )

@@ -11,7 +11,7 @@ import time
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runmeter_streams.tokens import Tokens
+from runmeter_server.tokens import Tokens
 
 LINK_S = 15 * 60
 SESSION_S = 30 * 24 * 3600

@@ -2,10 +2,10 @@
 
 from benchmarks.contenders.trial import Trial
 from runmeter_schemas.arrival import Arrival
-from runmeter_streams.decode import Decoder
+from runmeter_streams.consumer import BATCH_BYTES
+from runmeter_streams.decode.decoder import Decoder
+from runmeter_streams.decode.raw_batch import NATIVE, RawBatch
 from runmeter_streams.fold import fold
-from runmeter_streams.ingest import BATCH_BYTES
-from runmeter_streams.inputs import NATIVE, Inputs
 
 NOW = 1_800_000_000 * 10**6
 
@@ -15,7 +15,7 @@ folded, decoder, left = [], Decoder(), trial.messages
 while left:
     payloads = [message.value() for message in consumer.consume(min(100, left))]
     count = len(payloads)
-    decoder.add(Inputs(payloads, [NATIVE] * count, [NOW] * count, lambda _: Arrival("", "", NOW)))
+    decoder.add(RawBatch(payloads, [NATIVE] * count, [NOW] * count, lambda _: Arrival("", "", NOW)))
     left -= count
     if not left or decoder.size >= BATCH_BYTES:
         folded.append(fold(decoder.batch))

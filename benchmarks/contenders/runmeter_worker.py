@@ -4,10 +4,10 @@ import os
 
 from benchmarks.contenders.trial import Trial
 from runmeter_cli.main import main
-from runmeter_streams.ingest import Ingest
+from runmeter_streams.consumer import ConsumerLoop
 
 trial = Trial()
-fetch, write = Ingest._fetch, Ingest._write
+fetch, write = ConsumerLoop._fetch, ConsumerLoop._write
 
 
 def timed_fetch(self, *arguments):
@@ -23,6 +23,6 @@ def counted_write(self, builder, reached):
     return reached
 
 
-Ingest._fetch, Ingest._write = timed_fetch, counted_write
+ConsumerLoop._fetch, ConsumerLoop._write = timed_fetch, counted_write
 os.environ.update(RUNMETER_HOME=str(trial.home), RUNMETER_KAFKA_GROUP_ID=trial.group, RUNMETER_CLICKHOUSE="")
 main(["worker", "--kafka", trial.kafka])

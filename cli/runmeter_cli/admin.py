@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from runmeter import api
-from runmeter.settings import Settings
+from runmeter_common import http_client
+from runmeter_common.settings import Settings
 
 if TYPE_CHECKING:
     from runmeter_warehouse.connection import Warehouse
@@ -20,13 +20,13 @@ yes_option = click.option("--yes", is_flag=True, help="Do not ask for confirmati
 
 def order(path: str, /, **body: Any) -> Any:
     """Have the server do something, with the admin token."""
-    return api.request(
+    return http_client.request(
         Settings.load(), "admin", f"/api/v1/{path}", body=msgspec.json.encode(body), timeout=PATIENCE_S
     )
 
 
 def find_run(text: str) -> dict[str, Any]:
-    return dict(api.request(Settings.load(), "admin", "/api/v1/run", query={"run": text}))
+    return dict(http_client.request(Settings.load(), "admin", "/api/v1/run", query={"run": text}))
 
 
 def has_own_store(settings: Settings) -> bool:
@@ -37,8 +37,8 @@ def has_own_store(settings: Settings) -> bool:
 
 @contextmanager
 def opened_store(settings: Settings) -> Iterator["Warehouse"]:
-    from runmeter_warehouse.backup import BackupError
     from runmeter_warehouse.connection import Warehouse, WarehouseError
+    from runmeter_warehouse.maintenance.backup import BackupError
 
     try:
         with closing(Warehouse(settings)) as warehouse:

@@ -13,11 +13,11 @@ import filelock
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from runmeter.settings import PREFIX, Scope, Settings
 from runmeter_cli.browser import open_if_at_a_desktop
 from runmeter_cli.local_kafka import KafkaUnavailable, private_kafka
-from runmeter_cli.process import sign_in_advice
-from runmeter_streams.tokens import Tokens
+from runmeter_common.settings import PREFIX, Scope, Settings
+from runmeter_server.process import sign_in_advice
+from runmeter_server.tokens import Tokens
 from runmeter_warehouse.connection import Warehouse
 from runmeter_web.sessions import sign_in_path
 

@@ -19,9 +19,9 @@ import click
 import filelock
 import platformdirs
 
-from runmeter.descriptors import open_private
-from runmeter.settings import SCRAM, Settings
-from runmeter.transport import kafka_client
+from runmeter_common.descriptors import open_private
+from runmeter_common.senders import kafka_client
+from runmeter_common.settings import SCRAM, Settings
 
 VERSION = "4.4.0"
 COORDINATES = f"org.apache.kafka:kafka_2.13:{VERSION}+org.slf4j:slf4j-simple:1.7.36"

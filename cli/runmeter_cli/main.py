@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from runmeter.api import ServerError
-from runmeter.settings import SettingError
-from runmeter.transport import DeliveryError
 from runmeter_cli import commands
+from runmeter_common.http_client import ServerError
+from runmeter_common.senders import DeliveryError
+from runmeter_common.settings import SettingError
 
 # Any other command is listed under "Maintain".
 SECTIONS = {

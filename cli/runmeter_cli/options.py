@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from runmeter.settings import DEFAULT_PORT, PREFIX, SettingError, Settings
+from runmeter_common.settings import DEFAULT_PORT, PREFIX, SettingError, Settings
 
 host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port = click.option(

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from runmeter_schemas.display import write_csv
+from runmeter_common.formatting import write_csv
 
 format_option = click.option(
     "--format",

@@ -4,10 +4,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runmeter import segments, set_aside
-from runmeter.courier import Courier
-from runmeter.settings import Settings
-from runmeter.transport import DeliveryError, fit_to_keep
+from runmeter._delivery import kept_letters, segments
+from runmeter._delivery.uploader import SegmentUploader
+from runmeter_common.senders import DeliveryError, sanitize_dead_letter
+from runmeter_common.settings import Settings
 
 _RETRY_PAUSES_S = (0.1, 0.2, 0.5, 1, 2, 4)
 
@@ -22,9 +22,9 @@ def of_home(settings: Settings) -> dict[Path, str]:
     return spools
 
 
-def empty(settings: Settings) -> Courier:
+def empty(settings: Settings) -> SegmentUploader:
     """Ship the spool of these settings, riding out brief trouble. An outage raises DeliveryError."""
-    courier = Courier(settings, segments.folder_for(settings))
+    courier = SegmentUploader(settings, segments.folder_for(settings))
     pauses = iter(_RETRY_PAUSES_S)
     while True:
         try:
@@ -45,13 +45,13 @@ def empty(settings: Settings) -> Courier:
 
 def describe_set_aside(spool: Path) -> str | None:
     """The dead letters that are kept on this host, with the cause of the newest."""
-    folder, count, newest = set_aside.folder_in(spool), 0, None
+    folder, count, newest = kept_letters.folder_in(spool), 0, None
     for path in segments.listing(folder):
-        if refusals := set_aside.read(path):
+        if refusals := kept_letters.read(path):
             count, newest = count + len(refusals), refusals[-1]
     if not newest:
         return None
     return (
         f"{count:,} dead letter(s) that the destination did not take are kept in {folder}. "
-        f"`runmeter flush` offers them again. The newest: {fit_to_keep(newest).reason}"
+        f"`runmeter flush` offers them again. The newest: {sanitize_dead_letter(newest).reason}"
     )

@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
-from runmeter import transport
-from runmeter.settings import Settings
+from runmeter_common import senders
+from runmeter_common.settings import Settings
 from runmeter_examples.history_writer import Failed, Writer
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import Message
@@ -131,9 +131,9 @@ def generate(now: datetime) -> Iterator[Message]:
 
 
 if __name__ == "__main__":
-    transport.connect(Settings.load()).send(
+    senders.connect(Settings.load()).send(
         [
-            transport.Parcel(message.run.id, payload)
+            senders.KeyedMessage(message.run.id, payload)
             for message in generate(datetime.now().astimezone())
             for payload in encode_within_limit(message, "json")
         ]

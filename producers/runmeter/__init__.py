@@ -4,21 +4,22 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
-from runmeter import delivery, lifetime
-from runmeter.channels import Channel, find_channel, last_line_number
-from runmeter.context import current
-from runmeter.failures import Die
-from runmeter.meters import Bands, Meter
-from runmeter.notices import contained
-from runmeter.propagation import bind, variables
-from runmeter.runs import Run, RunOptions
-from runmeter.steps import Step
+from runmeter._delivery import spools
+from runmeter._process import lifetime
+from runmeter._process.propagation import bind, variables
+from runmeter._recording.channels import Channel, find_channel, last_line_number
+from runmeter._recording.context import current
+from runmeter._recording.failures import Die
+from runmeter._recording.meters import Bands, Meter
+from runmeter._recording.runs import Run, RunOptions
+from runmeter._recording.steps import Step
+from runmeter_common.diagnostics import never_raise
 
 if TYPE_CHECKING:
-    from runmeter.bridge import LogHandler, capture_logging, mirror_to_logging
-    from runmeter.journal.errors import JournalError
-    from runmeter.journal.replaying import replay
-    from runmeter.journal.tasks import task
+    from runmeter._journal.errors import JournalError
+    from runmeter._journal.replaying import replay
+    from runmeter._journal.tasks import task
+    from runmeter._process.logging_bridge import LogHandler, capture_logging, mirror_to_logging
 
 __all__ = [
     "Channel",
@@ -50,12 +51,12 @@ __all__ = [
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LOADED_ON_USE = {
-    "LogHandler": "bridge",
-    "capture_logging": "bridge",
-    "mirror_to_logging": "bridge",
-    "JournalError": "journal.errors",
-    "replay": "journal.replaying",
-    "task": "journal.tasks",
+    "LogHandler": "_process.logging_bridge",
+    "capture_logging": "_process.logging_bridge",
+    "mirror_to_logging": "_process.logging_bridge",
+    "JournalError": "_journal.errors",
+    "replay": "_journal.replaying",
+    "task": "_journal.tasks",
 }
 
 
@@ -105,9 +106,9 @@ def summary(result: object = None, /, **objects: object) -> None:
 
 def flush(timeout: float = 10) -> bool:
     """Wait until all that is recorded so far is acknowledged. False if it is not, in time or at all."""
-    with contained("flush"):
+    with never_raise("flush"):
         lifetime.catch_up()
-        return delivery.drain(timeout)
+        return spools.drain(timeout)
     return False
 
 

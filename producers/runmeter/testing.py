@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
-from runmeter import context, lifetime, propagation
-from runmeter.packing import pack
-from runmeter.runs import placeholder
-from runmeter.spool import Spool
+from runmeter._delivery.packing import pack
+from runmeter._delivery.spool import Spool
+from runmeter._process import lifetime, propagation
+from runmeter._recording import context
+from runmeter._recording.runs import placeholder
 from runmeter_schemas.events import Event, Message, RunHeader
 
 

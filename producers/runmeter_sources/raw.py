@@ -6,24 +6,24 @@ from functools import partial
 
 import msgspec
 
-from runmeter.settings import SettingError
+from runmeter_common.settings import SettingError
 from runmeter_schemas.arrival import Arrival
-from runmeter_schemas.events import Message, Refusal
-from runmeter_sources.cells import Unreadable
-from runmeter_sources.decoding import decode
-from runmeter_sources.layouts.json_values import JsonValues, translate_value
-from runmeter_sources.layouts.reader import Stage
+from runmeter_schemas.events import DeadLetter, Message
+from runmeter_sources.parsing.cells import Unreadable
+from runmeter_sources.parsing.decoding import decode
+from runmeter_sources.parsing.json_values import JsonValues, translate_value
+from runmeter_sources.parsing.reader import Stage
+from runmeter_sources.parsing.zones import Zone, default_zone
 from runmeter_sources.recognise import Recogniser
 from runmeter_sources.rows import Rows
 from runmeter_sources.translation import TITLES, Translation
-from runmeter_sources.zones import Zone, default_zone
 
 MAX_BAD_ROWS = 10_000  # in one payload, whose refusals are all held in memory
 
-Translator = Callable[[bytes, Arrival], Iterable[Message | Refusal]]
+Translator = Callable[[bytes, Arrival], Iterable[Message | DeadLetter]]
 
 
-def translate(source: str, payload: bytes, arrival: Arrival) -> list[Message | Refusal]:
+def translate(source: str, payload: bytes, arrival: Arrival) -> list[Message | DeadLetter]:
     def zone_of(source: str) -> Zone:
         return Zone(arrival.timezone, "timezone") if arrival.timezone else default_zone(source)
 

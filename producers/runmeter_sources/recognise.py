@@ -2,13 +2,13 @@
 
 import re
 
-from runmeter_sources.cells import Unreadable
 from runmeter_sources.hop.console import HopConsole
 from runmeter_sources.hop.text import PREFIX, as_printed
-from runmeter_sources.layouts import delimited, sql_dump
-from runmeter_sources.layouts.json_values import JsonValues
-from runmeter_sources.layouts.reader import MAX_RECORD_CHARS, Reader, Stage
 from runmeter_sources.openwferu.journal import Journal
+from runmeter_sources.parsing import delimited, sql_dump
+from runmeter_sources.parsing.cells import Unreadable
+from runmeter_sources.parsing.json_values import JsonValues
+from runmeter_sources.parsing.reader import MAX_RECORD_CHARS, Reader, Stage
 from runmeter_sources.rows import identify, why_unknown
 from runmeter_sources.talend import lines as talend
 from runmeter_sources.talend.boxes import FIRST_CELL, TalendBoxes

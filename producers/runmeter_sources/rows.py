@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from runmeter_sources.cells import BadRow, Row, column_key
 from runmeter_sources.hop.executions import HopExecutions
 from runmeter_sources.hop.snapshots import HopSnapshots
-from runmeter_sources.openlineage import LineageEvents
-from runmeter_sources.redcap import RedcapRows
+from runmeter_sources.openlineage.events import LineageEvents
+from runmeter_sources.parsing.cells import BadRow, Row, column_key
+from runmeter_sources.redcap.job_log import RedcapRows
 from runmeter_sources.talend.rows import TalendRows
 from runmeter_sources.translation import TITLES, Translation
 

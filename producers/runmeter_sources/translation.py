@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runmeter.settings import SettingError
+from runmeter_common.settings import SettingError
 from runmeter_schemas.codec import encode, encode_within_limit
-from runmeter_schemas.events import Event, Message, Refusal, RunHeader
+from runmeter_schemas.events import DeadLetter, Event, Message, RunHeader
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_sources.cells import BadRow, Unreadable, safe_name
-from runmeter_sources.clock import Clock
-from runmeter_sources.decoding import OTHER_ENCODING, UNDECODED
-from runmeter_sources.occurrences import Occurrences
-from runmeter_sources.zones import Zone, default_zone
+from runmeter_sources.parsing.cells import BadRow, Unreadable, safe_name
+from runmeter_sources.parsing.decoding import OTHER_ENCODING, UNDECODED
+from runmeter_sources.parsing.occurrences import Occurrences
+from runmeter_sources.parsing.timestamps import TimestampParser
+from runmeter_sources.parsing.zones import Zone, default_zone
 
 TITLES = {
     "talend": "Talend",
@@ -51,18 +51,18 @@ class Translation:
         self.accepted = 0
         self.refused = 0
         self.batch = 0
-        self.clocks: dict[str, Clock] = {}
+        self.clocks: dict[str, TimestampParser] = {}
         self.occurrences = Occurrences(delivery)
         self.previous: Previous | None = None
         self._zone_of = zone_of
         self._max_refusals = max_refusals
         self._day_first = day_first
         self._events: dict[RunHeader, list[Event]] = {}
-        self._refusals: list[Refusal] = []
+        self._refusals: list[DeadLetter] = []
 
-    def clock(self, source: str) -> Clock:
+    def clock(self, source: str) -> TimestampParser:
         if source not in self.clocks:
-            self.clocks[source] = Clock(self._zone_of(source), self._day_first)
+            self.clocks[source] = TimestampParser(self._zone_of(source), self._day_first)
         return self.clocks[source]
 
     def add(self, run: RunHeader, events: list[Event]) -> None:
@@ -107,11 +107,11 @@ class Translation:
         reason = OTHER_ENCODING if UNDECODED.search(written) else reason.encode(errors="replace").decode()
         kept = _HOP_METADATA.sub("[Hop's metadata is left out]", _HALF_A_PAIR.sub("?", written))
         origin = f"{self.origin}, {place}" if place else self.origin
-        self._refusals.append(Refusal(origin, reason, kept.encode(errors="surrogateescape"), self.source))
+        self._refusals.append(DeadLetter(origin, reason, kept.encode(errors="surrogateescape"), self.source))
         if self.refused == self._max_refusals:
             raise Unreadable(f"reading stopped at {place}, after {self.refused:,} bad rows")
 
-    def take(self) -> tuple[list[Message], list[Refusal]]:
+    def take(self) -> tuple[list[Message], list[DeadLetter]]:
         """Hand over everything since the last call."""
         taken = [Message(run, events[:]) for run, events in self._events.items() if events], self._refusals
         for events in self._events.values():

@@ -72,7 +72,7 @@ class Message(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     emitter: Long = 0  # a random number per process; 0 where seq is a hash of the event's content
 
 
-class Refusal(Struct, frozen=True):
+class DeadLetter(Struct, frozen=True):
     """Input that could not be used, on its way to `dead_letters`."""
 
     origin: str

@@ -13,13 +13,14 @@ import faust
 import faust.app
 from confluent_kafka import KafkaException
 
-from runmeter.settings import Settings
-from runmeter_streams import progress
-from runmeter_streams.ingest import Ingest
+from runmeter_common.settings import Settings
+from runmeter_streams import watermark
+from runmeter_streams.consumer import ConsumerLoop
 from runmeter_streams.kafka_admin import KafkaAdmin
-from runmeter_streams.watch.duty import CHECK_INTERVAL_S, Duty
+from runmeter_warehouse import uptime
 from runmeter_warehouse.connection import Warehouse, WarehouseError
 from runmeter_warehouse.migrate import store_id
+from runmeter_watch.leadership import CHECK_INTERVAL_S, Leadership
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +59,17 @@ class WorkerApp(faust.App):
 
 
 class WatchService(faust.Service):
-    def __init__(self, duty: Duty, **options: Any) -> None:
+    def __init__(self, duty: Leadership, **options: Any) -> None:
         super().__init__(**options)
         self.duty = duty
 
     async def on_stop(self) -> None:
         self.duty.chosen = lambda: False
-        await asyncio.to_thread(self.duty.stand_down)
+        await asyncio.to_thread(self.duty.resign)
 
 
-class IngestService(faust.Service):
-    def __init__(self, ingest: Ingest, **options: Any) -> None:
+class ConsumerService(faust.Service):
+    def __init__(self, ingest: ConsumerLoop, **options: Any) -> None:
         super().__init__(**options)
         self.ingest = ingest
 
@@ -95,15 +96,15 @@ def create_worker(
     )
     kafka = KafkaAdmin(settings) if settings.kafka else None
     if serves:
-        app.every(progress.INTERVAL_S, progress.GatewayPulse(warehouse, kafka).beat)
+        app.every(uptime.INTERVAL_S, watermark.GatewayHeartbeat(warehouse, kafka).beat)
     if works:
         group = consumer_group(warehouse)
-        ingest = Ingest(settings, warehouse, group) if kafka else None
-        duty = Duty(warehouse, (lambda: ingest.owns_first_partition) if ingest else None)
+        ingest = ConsumerLoop(settings, warehouse, group) if kafka else None
+        duty = Leadership(warehouse, (lambda: ingest.owns_first_partition) if ingest else None)
         if ingest:
             ingest.on_revoke = duty.relieved.set
-            app.add_dependency(IngestService(ingest))
+            app.add_dependency(ConsumerService(ingest))
         app.add_dependency(WatchService(duty))
-        app.every(progress.INTERVAL_S, progress.Progress(warehouse, kafka, group).check)
+        app.every(uptime.INTERVAL_S, watermark.Watermark(warehouse, kafka, group).check)
         app.every(CHECK_INTERVAL_S, duty.check)
     return app

@@ -9,8 +9,8 @@ import pyarrow as pa
 from polars import col
 
 from runmeter_schemas.codec import encode
-from runmeter_schemas.events import Event, Kind, Level, Message, Outcome, Refusal, RunHeader
-from runmeter_streams.inputs import Inputs
+from runmeter_schemas.events import DeadLetter, Event, Kind, Level, Message, Outcome, RunHeader
+from runmeter_streams.decode.raw_batch import RawBatch
 
 HEADER_FIELDS = RunHeader.__struct_fields__[1:]
 EVENT_FIELDS = Event.__struct_fields__
@@ -22,10 +22,10 @@ AS_ENUMS = [
 
 @dataclass
 class Batch:
-    inputs: Inputs
+    inputs: RawBatch
     headers: pl.DataFrame  # `run_id`, `emitter` and the header's fields, in rows that never move
     events: pl.DataFrame  # `header_no` (a row of `headers`), `input`, `received_at` and the event's fields
-    refusals: list[tuple[int, Refusal]]  # each with the index of its input
+    refusals: list[tuple[int, DeadLetter]]  # each with the index of its input
     rewritten: set[int]  # inputs that were masked, or were not messages as they stood
     folded: dict[str, pa.Table] | None = None  # kept by `fold` until the events change
 
@@ -45,7 +45,7 @@ class Batch:
             refused = reasons.is_not_null()[self.events["header_no"]]
             for index, header_no, message in self.messages(self.events.filter(refused)):
                 origin = self.inputs.arrival(index).origin
-                self.refusals.append((index, Refusal(origin, reasons[header_no], encode(message))))
+                self.refusals.append((index, DeadLetter(origin, reasons[header_no], encode(message))))
             self.drop(refused)
 
     def refuse_events(self, refused: pl.Series, reason: pl.Expr) -> None:
@@ -57,7 +57,9 @@ class Batch:
                 origin = self.inputs.arrival(index).origin + (
                     f", seq {event.seq}" if event.order is None else ""
                 )
-                self.refusals.append((index, Refusal(origin, why, encode(self._message(header_no, [event])))))
+                self.refusals.append(
+                    (index, DeadLetter(origin, why, encode(self._message(header_no, [event]))))
+                )
             self.drop(refused)
 
     def messages(self, events: pl.DataFrame) -> Iterator[tuple[int, int, Message]]:

@@ -21,8 +21,8 @@ from confluent_kafka.admin import (
 )
 from confluent_kafka.cimpl import NewTopic
 
-from runmeter.settings import Settings
-from runmeter.transport import kafka_client
+from runmeter_common.senders import kafka_client
+from runmeter_common.settings import Settings
 from runmeter_schemas import topics
 from runmeter_sources.raw import TRANSLATORS
 

@@ -5,7 +5,8 @@ import warnings
 import pytest
 
 import runmeter
-from runmeter import bridge, channels
+from runmeter._process import logging_bridge
+from runmeter._recording import channels
 
 LEVELS = ["trace", "debug", "detailed", "info", "minimal", "warning", "error", "critical"]
 
@@ -60,7 +61,7 @@ def root_logger():
     root = logging.getLogger()
     level = root.level
     yield root
-    bridge._patches.undo()
+    logging_bridge._patches.undo()
     root.setLevel(level)
     runmeter.mirror_to_logging(False)
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runmeter
-from runmeter.packing import pack
+from runmeter._delivery.packing import pack
 from runmeter.testing import capture
-from runmeter_streams.decode import decode
+from runmeter_streams.decode.decoder import decode
 from tests.support.store import inputs
 
 
@@ -140,10 +140,14 @@ def record_ten_things(chosen):
 
 
 STAGES = {
-    "hiding": ["runmeter.job_secrets.occur_in"],
-    "masking": ["runmeter.values.clip", "runmeter.runs.mask_json", "runmeter.summaries.record_pieces"],
-    "encoding": ["runmeter.emitter._encode_into"],
-    "spooling": ["runmeter.spool.Spool.append"],
+    "hiding": ["runmeter._recording.job_secrets.occur_in"],
+    "masking": [
+        "runmeter._recording.values.clip",
+        "runmeter._recording.runs.mask_json",
+        "runmeter._recording.summaries.record_pieces",
+    ],
+    "encoding": ["runmeter._recording.emitter._encode_into"],
+    "spooling": ["runmeter._delivery.spool.Spool.append"],
 }
 
 

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from runmeter import segments
-from runmeter.courier import Courier
-from runmeter.settings import Settings
-from runmeter.spool import Spool
+from runmeter._delivery import segments
+from runmeter._delivery.spool import Spool
+from runmeter._delivery.uploader import SegmentUploader
+from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event
 from tests.support.server import RUNMETER, eventually
 
@@ -78,8 +78,8 @@ def test_a_silent_server_is_remembered_and_forgotten_when_it_answers(host, gate)
 
 def test_a_container_with_no_volume_waits_for_the_server_to_return(host, gate):
     as_container = """
-    os.getppid, runmeter.segments.file_system = lambda: 1, lambda folder: "overlay"
-    runmeter.delivery.LAST_CHANCE_WAIT_S = 60
+    os.getppid, runmeter._delivery.segments.file_system = lambda: 1, lambda folder: "overlay"
+    runmeter._delivery.spools.LAST_CHANCE_WAIT_S = 60
     """
     process = host.start_python(as_container + JOB + "    print(runmeter.flush())")
     time.sleep(0.5)  # by now any other job would have given up
@@ -250,7 +250,7 @@ def test_secrets_do_not_leave_the_host(host, gate):
 def test_events_in_memory_move_to_a_disk_that_has_room_again(host, gate):
     script = """
         import resource
-        runmeter.delivery.LAST_CHANCE_WAIT_S = 60
+        runmeter._delivery.spools.LAST_CHANCE_WAIT_S = 60
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
         with runmeter.run(JOB) as run:
             for number in range(3000):
@@ -270,7 +270,7 @@ def test_a_shipper_that_meets_a_segment_before_its_writer_locks_it_takes_nothing
     def lock_late(file, held):
         monkeypatch.undo()
         os.utime(file.name, (0, 0))  # as if the job had been suspended, or the clock had jumped
-        Courier(Settings({}), tmp_path).ship_others(iter(segments.listing(tmp_path)))
+        SegmentUploader(Settings({}), tmp_path).ship_others(iter(segments.listing(tmp_path)))
         segments.set_lock(file, held)
 
     monkeypatch.setattr(segments, "set_lock", lock_late)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from runmeter.exec.error_reports import error_in
-from runmeter.exec.job_names import job_name
+from runmeter._exec.error_reports import error_in
+from runmeter._exec.job_names import job_name
 from tests.support.server import RUNMETER
 
 PYTHON = Path(sys.executable).name

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runmeter import packing, segments, set_aside
-from runmeter.emitter import Emitter
-from runmeter.settings import Settings
-from runmeter.shipper import Shipper
-from runmeter.spool import Spool
-from runmeter.transport import DeliveryError, fit_to_keep
+from runmeter._delivery import kept_letters, packing, segments
+from runmeter._delivery.shipper import Shipper
+from runmeter._delivery.spool import Spool
+from runmeter._recording.emitter import Emitter
 from runmeter_cli import spools
-from runmeter_schemas.events import Event, Refusal, RunHeader
+from runmeter_common.senders import DeliveryError, sanitize_dead_letter
+from runmeter_common.settings import Settings
+from runmeter_schemas.events import DeadLetter, Event, RunHeader
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES, MAX_TS, MIN_TS
 from tests.support.server import RUNMETER
 
@@ -178,7 +178,7 @@ def test_requests_shrink_to_what_a_proxy_allows_and_doctor_shows_what_cannot_pas
 
     proxy.fail()
     job.flush()
-    assert (len(job.dead_letters()), segments.listing(set_aside.folder_in(job.folder))) == (2, [])
+    assert (len(job.dead_letters()), segments.listing(kept_letters.folder_in(job.folder))) == (2, [])
 
 
 def test_an_outage_makes_no_dead_letters(job, proxy, monkeypatch):
@@ -196,7 +196,7 @@ def test_an_outage_makes_no_dead_letters(job, proxy, monkeypatch):
     proxy.fail(400)
     job.flush()
     assert (job.counts(), job.dead_letters()) == ([("failure", 3, 3)], [])
-    assert not set_aside.folder_in(job.folder).exists()
+    assert not kept_letters.folder_in(job.folder).exists()
     stored = "SELECT count() FROM {} WHERE position({}, 'check') AND {}"
     assert job.server.rows(stored.format("runs", "run_id", "length(run_id) = 5")) == [(0,)]
     assert job.server.rows(
@@ -214,15 +214,15 @@ def test_what_a_job_sets_aside_reaches_the_dead_letters(job):
 @settings(max_examples=40)
 @given(TEXTS, st.binary(max_size=20), st.sampled_from([1, 100_000]))
 def test_any_refusal_can_be_kept(text, payload, times):
-    kept = fit_to_keep(Refusal(text, text, text.encode(errors="replace") + payload * times, text))
+    kept = sanitize_dead_letter(DeadLetter(text, text, text.encode(errors="replace") + payload * times, text))
     assert len(kept.payload) <= MAX_MESSAGE_BYTES
     assert len((kept.origin + kept.reason + kept.source).encode()) < 20_000
 
 
 def test_a_refusal_that_cannot_be_masked_is_withheld(monkeypatch):
     for name in ("mask", "mask_bytes"):
-        monkeypatch.setattr(f"runmeter.transport.{name}", lambda _: 1 / 0)
-    kept = repr(fit_to_keep(Refusal("hunter2", "hunter2", b"hunter2")))
+        monkeypatch.setattr(f"runmeter_common.senders.{name}", lambda _: 1 / 0)
+    kept = repr(sanitize_dead_letter(DeadLetter("hunter2", "hunter2", b"hunter2")))
     assert ("hunter2" in kept, "ZeroDivisionError" in kept) == (False, True)
 
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from runmeter import segments, usage
-from runmeter.settings import Settings
-from runmeter.spool import Spool
+from runmeter._delivery import disk_usage, segments
+from runmeter._delivery.spool import Spool
+from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event
 from tests.support.server import eventually
 
@@ -156,7 +156,7 @@ def test_a_timeout_that_strikes_inside_the_spool_reaches_the_job_and_damages_not
         raised = caught = 0
         def time_out(number, frame):
             global raised
-            if frame.f_globals["__name__"] in ("runmeter.spool", "runmeter.segments", "runmeter.descriptors"):
+            if frame.f_globals["__name__"].endswith((".spool", ".segments", ".descriptors")):
                 raised += 1
                 raise TimeoutError
         signal.signal(signal.SIGALRM, time_out)
@@ -197,4 +197,4 @@ def test_the_cap_holds_over_many_small_jobs(tmp_path, capfd):
         spool = Spool(tmp_path, cap=2**20)
         spool.append(b"#0 {}\n", b"0 {}\n", Event(0, 0, "log"))
         spool.seal()
-    assert 0.7 < usage.count(tmp_path) / 2**20 < 0.8
+    assert 0.7 < disk_usage.count(tmp_path) / 2**20 < 0.8

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import psutil
 from confluent_kafka import KafkaException
 
-from runmeter.settings import Settings
 from runmeter_cli.local_kafka import free_port, local_kafka
+from runmeter_common.settings import Settings
 from runmeter_streams.kafka_admin import KafkaAdmin
 from runmeter_warehouse.connection import Warehouse
 from tests.faults.disks import Disk

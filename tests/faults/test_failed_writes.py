@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from runmeter.transport import DeliveryError
+from runmeter_common.senders import DeliveryError
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_warehouse.connection import WarehouseError
 from tests.support.server import eventually

@@ -10,17 +10,17 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import runmeter
-from runmeter.emitter import Emitter
-from runmeter.exec.lines import MARK
-from runmeter.exec.marks import OutputRecorder
-from runmeter.failures import Verdict
-from runmeter.packing import pack
-from runmeter.spool import Spool
+from runmeter._delivery.packing import pack
+from runmeter._delivery.spool import Spool
+from runmeter._exec.directives import OutputRecorder
+from runmeter._exec.lines import MARK
+from runmeter._recording.emitter import Emitter
+from runmeter._recording.failures import Verdict
 from runmeter.testing import capture
 from runmeter_schemas.codec import FRAMES_TYPE, join_frames
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_streams.bodies import split_events
-from runmeter_streams.decode import decode
+from runmeter_server.gateway.bodies import split_events
+from runmeter_streams.decode.decoder import decode
 from runmeter_streams.fold import fold
 from tests.support.store import inputs
 
@@ -46,7 +46,10 @@ def damaged(content, damage):
 
 def segment_of(writes):
     spool = Spool(None)
-    with patch("runmeter.emitter._tags", count()), patch("os.urandom", bytes):  # so that examples repeat
+    with (
+        patch("runmeter._recording.emitter._tags", count()),
+        patch("os.urandom", bytes),
+    ):  # so that examples repeat
         emitters = [Emitter(RunHeader(f"run{n}", writes[0][1]), spool) for n in range(3)]
     for run, text in writes:
         emitters[run].emit(Event(0, TS, "log", level="info", message=text))

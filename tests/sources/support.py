@@ -5,14 +5,14 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from runmeter.settings import Settings
+from runmeter_common.settings import Settings
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_sources.importing.inputs import read_all
 from runmeter_sources.importing.session import Options, Session
-from runmeter_sources.layouts.reader import Stage
+from runmeter_sources.parsing.reader import Stage
+from runmeter_sources.parsing.zones import Zone
 from runmeter_sources.recognise import Recogniser, Unrecognised
 from runmeter_sources.translation import Translation
-from runmeter_sources.zones import Zone
 from tests.support.store import put, rows
 
 MOMENT = "2026-03-14 02:00:00"

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runmeter_schemas.arrival import Arrival
-from runmeter_schemas.events import Refusal
-from runmeter_sources import cells
-from runmeter_sources.layouts.reader import Stage
+from runmeter_schemas.events import DeadLetter
+from runmeter_sources.parsing import cells
+from runmeter_sources.parsing.reader import Stage
 from runmeter_sources.raw import TRANSLATORS
 from runmeter_sources.talend.rows import LOGS, METER, STATS
-from runmeter_streams.decode import decode
+from runmeter_streams.decode.decoder import decode
 from tests.sources import test_hop, test_openlineage, test_openwferu, test_talend
 from tests.sources.support import counted, facts, job_log, json_lines, lineage, lines, log, meter, stat
 from tests.support.store import inputs
@@ -141,7 +141,7 @@ def test_a_flood_of_bad_rows_is_cut_short():
 def assert_storable(source, payload):
     items = list(TRANSLATORS[source](payload, Arrival("request", "key", 0, "UTC")))
     refusals = decode(inputs([payload], source=source)).refusals
-    assert [one.reason for _, one in refusals] == [one.reason for one in items if isinstance(one, Refusal)]
+    assert [one.reason for _, one in refusals] == [one.reason for one in items if isinstance(one, DeadLetter)]
     return items
 
 

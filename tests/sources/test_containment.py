@@ -8,16 +8,16 @@ from contextlib import closing
 
 import pytest
 
-from runmeter.settings import Settings
-from runmeter.transport import DeliveryError
+from runmeter_common.senders import DeliveryError
+from runmeter_common.settings import Settings
 from runmeter_schemas.arrival import Arrival
-from runmeter_schemas.events import Refusal
-from runmeter_sources import cells, clock, recognise, translation
+from runmeter_schemas.events import DeadLetter
+from runmeter_sources import recognise, translation
 from runmeter_sources.importing import shipping
 from runmeter_sources.importing.follow import FileFollower
 from runmeter_sources.importing.inputs import read_all
 from runmeter_sources.importing.session import Options
-from runmeter_sources.layouts import json_values, reader
+from runmeter_sources.parsing import cells, json_values, reader, timestamps
 from runmeter_sources.raw import TRANSLATORS
 from runmeter_sources.talend.rows import LOGS
 from tests.sources import test_talend
@@ -82,7 +82,7 @@ FORMS = {
     ),
 }
 STAGES = {
-    "reading its time": (clock.Clock, "read"),
+    "reading its time": (timestamps.TimestampParser, "read"),
     "masking": (cells, "mask"),
     "encoding": (translation, "encode"),
 }
@@ -118,7 +118,7 @@ def test_a_stage_that_raises_for_one_row_costs_that_row(monkeypatch, tmp_path, f
     os.utime(path, (0, 0))  # so that nothing more is waited for
     FileFollower(followed, path).poll()
     posted = TRANSLATORS[source](path.read_bytes(), Arrival(str(path), "", 0, "UTC"))
-    by_http = [[one for one in posted if isinstance(one, Refusal) is wanted] for wanted in (False, True)]
+    by_http = [[one for one in posted if isinstance(one, DeadLetter) is wanted] for wanted in (False, True)]
     for messages, refusals in *((one.messages, one.refusals) for one in (imported, followed)), by_http:
         assert sorted(logged(messages)) == said[:chosen] + said[chosen + 1 :]
         ((origin, reason, payload),) = [(one.origin, one.reason, one.payload) for one in refusals]

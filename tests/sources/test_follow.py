@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from runmeter.settings import Settings
+from runmeter_common.settings import Settings
 from runmeter_sources.importing.follow import FileFollower
 from runmeter_sources.importing.session import Options, Session
 from tests.sources.support import lines, log, meter

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from runmeter.transport import KafkaSender
+from runmeter_common.senders import KafkaSender
 from runmeter_sources.talend.rows import STATS
 from tests.sources.support import (
     job_log,

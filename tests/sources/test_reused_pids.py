@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from runmeter_streams import store as storing
-from runmeter_streams.erasure import sweep
-from runmeter_warehouse.erase_runs import bury_for_replacement, bury_runs
+from runmeter_streams.write import store as storing
+from runmeter_streams.write.erasure import apply_tombstones
+from runmeter_warehouse.maintenance.erase_runs import bury_for_replacement, tombstone_runs
 from tests.sources.support import Collected, lines, log, meter, stat
 from tests.support.store import put
 
@@ -112,12 +112,12 @@ def test_an_erased_execution_stays_erased_until_it_is_replaced(store, erased):
     files, expected = both("2026-03-15")
     store.load(*files)
     run_ids = [run_id for (run_id,) in store.rows("SELECT run_id FROM runs ORDER BY started_at")]
-    bury_runs(store.warehouse, [run_ids[erased]])
-    sweep(store.warehouse)
+    tombstone_runs(store.warehouse, [run_ids[erased]])
+    apply_tombstones(store.warehouse)
     store.load(*files, *files_of(execution("2026-03-16", "success", 30)))
     assert store.rows(RUNS) == [expected[1 - erased], ("2026-03-16", "2026-03-16", "success", 0, 30, 4)]
     bury_for_replacement(store.warehouse, run_ids[:1])
-    sweep(store.warehouse)
+    apply_tombstones(store.warehouse)
     store.load(*files)
     assert store.rows(RUNS) == expected
     assert store.rows("SELECT run_id FROM runs ORDER BY started_at") == [(one,) for one in run_ids]

@@ -1,7 +1,7 @@
 import pytest
 
-from runmeter_sources import occurrences
 from runmeter_sources.importing import files
+from runmeter_sources.parsing import occurrences
 from runmeter_sources.talend.rows import LOGS, METER, STATS
 from tests.sources.support import facts, json_lines, lines, log, meter, stat, utc
 

@@ -12,9 +12,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from runmeter import api, transport
-from runmeter.settings import Settings
 from runmeter_cli.local_kafka import free_port
+from runmeter_common import http_client, senders
+from runmeter_common.settings import Settings
 from runmeter_schemas.codec import encode_within_limit
 
 RUNMETER = [sys.executable, "-m", "runmeter_cli"]
@@ -116,7 +116,7 @@ class Server(Process):
         return self._run([sys.executable, "-c", textwrap.dedent(code)], check, None, settings)
 
     def sql(self, query):
-        return api.request(self.settings, "read", "/api/v1/sql", body=query.encode())
+        return http_client.request(self.settings, "read", "/api/v1/sql", body=query.encode())
 
     def rows(self, query):
         return [tuple(row.values()) for row in self.sql(query)]
@@ -127,10 +127,10 @@ class Server(Process):
 
     def send(self, *messages, format="json", **settings):
         """Over HTTP, or with KAFKA=address straight to Kafka. Returns the reasons for refusals."""
-        sender = transport.connect(self.settings.override(**settings), timeout=90)
+        sender = senders.connect(self.settings.override(**settings), timeout=90)
         return sender.send(
             [
-                transport.Parcel(message.run.id, payload)
+                senders.KeyedMessage(message.run.id, payload)
                 for message in messages
                 for payload in encode_within_limit(message, format)
             ]

@@ -4,16 +4,16 @@ import time
 
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.codec import encode
-from runmeter_streams.batch_builder import decode_apart
-from runmeter_streams.inputs import NATIVE, Inputs
-from runmeter_streams.store import store
+from runmeter_streams.decode.builder import decode_apart
+from runmeter_streams.decode.raw_batch import NATIVE, RawBatch
+from runmeter_streams.write.store import store
 
 
 def inputs(items, at=None, source=NATIVE):
     """Messages or payloads, which arrived now or `at`: a time in microseconds, or one for each."""
     payloads = [item if isinstance(item, bytes) else encode(item) for item in items]
     times = at if isinstance(at, list) else [at or time.time_ns() // 1000] * len(payloads)
-    return Inputs(
+    return RawBatch(
         payloads,
         [source] * len(times),
         times,

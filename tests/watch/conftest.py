@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import apprise
 import pytest
 
-from runmeter_streams.watch import courier
+from runmeter_watch.delivery import worker
 from tests.watch.rig import MONDAY, SECOND, Rig
 
 ANSWER = b'{"ok": true, "requestId": "1"}'
@@ -71,7 +71,7 @@ def logged():
 def watching(warehouse, tmp_path, hook, monkeypatch):
     """Start a watch with this configuration. Its `told()` gives the titles of all notifications so far."""
     rigs = []
-    monkeypatch.setattr(courier, "FIRST_PAUSE_S", 0.02)
+    monkeypatch.setattr(worker, "FIRST_PAUSE_S", 0.02)
     monkeypatch.setattr(apprise.URLBase, "throttle", lambda *_, **__: None)
 
     def start(config="", now=MONDAY, notify=True, **settings):

@@ -4,14 +4,14 @@ import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
-from runmeter.settings import Settings
+from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_streams import dead_letters
-from runmeter_streams.progress import Spell
-from runmeter_streams.watch import set_aside
-from runmeter_streams.watch.check import Watch
-from runmeter_streams.watch.setup import load_setup
+from runmeter_server.admin import dead_letters
 from runmeter_warehouse import records
+from runmeter_warehouse.uptime import Interval
+from runmeter_watch.dead_letters import SOURCES
+from runmeter_watch.service import Watch
+from runmeter_watch.setup import load_setup
 from tests.support.server import eventually
 from tests.support.store import put, rows
 
@@ -83,7 +83,7 @@ class Rig:
         self.watch.check()
 
     def listened(self, since, until):
-        records.write(self.warehouse, "gateway_spells", [Spell(since, until)])
+        records.write(self.warehouse, "gateway_spells", [Interval(since, until)])
 
     def incidents(self):
         return self.warehouse.query("open_incidents")
@@ -102,7 +102,7 @@ class Rig:
 
     def letters(self):
         """The origin and reason of each of the watch's dead letters."""
-        own = f"refusals FINAL WHERE source IN {set_aside.SOURCES}"
+        own = f"refusals FINAL WHERE source IN {SOURCES}"
         return rows(self.warehouse, f"SELECT origin, reason FROM {own} ORDER BY origin, received_at")
 
     def retry(self):

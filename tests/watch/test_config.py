@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from runmeter.settings import SettingError, Settings
 from runmeter_cli.main import main
-from runmeter_streams.watch.runs import Job
-from runmeter_streams.watch.setup import load_setup
+from runmeter_common.settings import SettingError, Settings
+from runmeter_watch.runs import Job
+from runmeter_watch.setup import load_setup
 
 DOCS = Path(__file__).parents[2] / "docs"
 JOB = '[[jobs]]\nname = "load"\n'

@@ -5,12 +5,14 @@ import random
 
 import pytest
 
-from runmeter_streams.watch import check, examiner, history, notices, trees
-from runmeter_streams.watch.balances import Balance
-from runmeter_streams.watch.incidents import Incidents
-from runmeter_streams.watch.routes import dismiss
+from runmeter_server.admin.dismissals import dismiss
 from runmeter_warehouse import records
 from runmeter_warehouse.errors import StatementRefused, WarehouseError
+from runmeter_watch import monitor, service, trees
+from runmeter_watch.delivery import notices
+from runmeter_watch.incidents.tracker import Incidents
+from runmeter_watch.rules import history
+from runmeter_watch.rules.balances import Balance
 from tests.support.store import put
 from tests.watch.rig import DAY, HOUR, later, micros, run
 
@@ -56,8 +58,8 @@ STAGES = [
     (history.History, "add", "success"),
     (Incidents, "report", "failure"),
     (notices.Bodies, "body", "failure"),
-    (examiner.Examiner, "_wait", None),
-    (check, "alert_for", "failure"),
+    (monitor.RunMonitor, "_wait", None),
+    (service, "alert_for", "failure"),
 ]
 
 
@@ -87,7 +89,7 @@ def test_whichever_stage_raises_for_one_run_the_others_are_judged_and_passed_on(
 def test_it_is_set_aside_once_spares_its_children_and_is_judged_on_a_retry(watching, monkeypatch):
     rig = watching(CONFIG)
     with monkeypatch.context() as faults:
-        for module in (examiner, trees):
+        for module in (monitor, trees):
             raise_for(faults, module, "fetch_runs", "bad")
         rig.send(run("top", rig.now, "failure", id="bad"), run("child", rig.now, id="child", parent_id="bad"))
         rig.restart()
@@ -111,9 +113,9 @@ def test_it_is_set_aside_once_spares_its_children_and_is_judged_on_a_retry(watch
 
 def test_its_dead_letter_goes_when_later_events_let_it_be_judged(watching, monkeypatch):
     rig = watching(notify=False)
-    raise_for(monkeypatch, examiner.Examiner, "_wait", "bad")
+    raise_for(monkeypatch, monitor.RunMonitor, "_wait", "bad")
     rig.send(started := run("load", rig.now, None, id="bad"))
-    assert (rig.open(), rig.note(started)) == ([("unjudged", "")], [examiner.UNJUDGED])
+    assert (rig.open(), rig.note(started)) == ([("unjudged", "")], [monitor.UNJUDGED])
     rig.wait(HOUR)
     rig.send(later(started, rig.now, status="failure"))
     assert (rig.open(), rig.letters(), rig.note(started)) == ([("failed", "load")], [], [])

@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from runmeter.settings import Settings
-from runmeter_streams.watch import duty
+from runmeter_common.settings import Settings
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.migrate import migrate
+from runmeter_watch import leadership
 from tests.support.server import RUNMETER, environment, eventually
 from tests.support.store import put, rows
 from tests.watch.rig import HOUR, run
@@ -74,24 +74,24 @@ def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_pat
         for name in "ab":
             settings = Settings({"HOME": str(tmp_path / name), "CLICKHOUSE": clickhouse})
             migrate(warehouse := stack.enter_context(closing(Warehouse(settings))))
-            duties.append(duty.Duty(warehouse, None))
-            stack.callback(duties[-1].stand_down)
+            duties.append(leadership.Leadership(warehouse, None))
+            stack.callback(duties[-1].resign)
         first, second = duties
-        monkeypatch.setattr(duty, "LEASE", HOUR)
+        monkeypatch.setattr(leadership, "LEASE", HOUR)
         first.check()
         # More ids than fit one request.
         put(warehouse, *(run("load", datetime.now(UTC), "failure", id=f"{n:0250}") for n in range(300)))
         second.check()
         assert rows(warehouse, "SELECT occurrences FROM incidents") == []
         with monkeypatch.context() as expired:
-            expired.setattr(duty, "LEASE", -HOUR)
+            expired.setattr(leadership, "LEASE", -HOUR)
             second.check()
         first.check()
         assert (first.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(300,)])
 
 
 def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehouse, monkeypatch):
-    slow, successor = (duty.Duty(warehouse, lambda: True) for _ in range(2))
+    slow, successor = (leadership.Leadership(warehouse, lambda: True) for _ in range(2))
     put(warehouse, run("load", datetime.now(UTC), "failure", id="first"))
     slow.check()
     put(warehouse, run("load", datetime.now(UTC), "failure", id="second"))
@@ -106,7 +106,7 @@ def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehou
 
     monkeypatch.setattr(slow.watch.examiner, "examine", examine_during_a_handover)
     slow.check()
-    successor.stand_down()
+    successor.resign()
     assert (slow.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(3,)])
 
 

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runmeter_examples.history import generate
-from runmeter_streams.watch.findings import Attempt, finding, way_of_failing
-from runmeter_streams.watch.incidents import Incidents
-from runmeter_streams.watch.routes import dismiss
-from runmeter_streams.watch.runs import Job
-from runmeter_warehouse.copies import BLANK
-from runmeter_warehouse.erase import bury, purge
+from runmeter_server.admin.dismissals import dismiss
+from runmeter_warehouse.maintenance.copies import BLANK
+from runmeter_warehouse.maintenance.erase import delete_tombstoned, write_tombstones
+from runmeter_watch.incidents.findings import Attempt, finding, way_of_failing
+from runmeter_watch.incidents.tracker import Incidents
+from runmeter_watch.runs import Job
 from tests.support.store import put, rows
 from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, MONDAY, SECOND, later, micros, run
 
@@ -252,8 +252,8 @@ def test_a_dismissed_incident_stays_closed_until_the_job_fails_again(watching):
 def test_an_erased_run_leaves_no_incident_behind(watching):
     rig = watching()
     rig.send(run("load", rig.now, "failure", message="patient 17 is ill", id="gone"))
-    bury(rig.warehouse, "run", [{"run_id": "gone"}], micros(rig.now))
-    purge(rig.warehouse)
+    write_tombstones(rig.warehouse, "run", [{"run_id": "gone"}], micros(rig.now))
+    delete_tombstoned(rig.warehouse)
     assert rig.told() == []
     assert rows(rig.warehouse, "SELECT count() FROM incident_records") == [(0,)]
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runmeter_streams.watch.baseline import DAYS, DURATION, expect_from_days
-from runmeter_streams.watch.judge import LEARNING
+from runmeter_watch.rules.baseline import DAYS, DURATION, expect_from_days
+from runmeter_watch.rules.evaluator import LEARNING
 from tests.watch.rig import DAY, HOUR, MINUTE, MONDAY, SECOND, later, run
 
 TUESDAY, SUNDAY = MONDAY + DAY + 2 * HOUR, MONDAY + 6 * DAY + 2 * HOUR

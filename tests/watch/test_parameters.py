@@ -1,6 +1,6 @@
 """A failure stays open until the same work succeeds."""
 
-from runmeter_streams.watch.incident import KEPT_PER_JOB
+from runmeter_watch.incidents.incident import KEPT_PER_JOB
 from tests.watch.rig import DAY, HOUR, run
 
 

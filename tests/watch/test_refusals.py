@@ -9,9 +9,9 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from runmeter_streams.watch import destinations
-from runmeter_warehouse.erase import purge
-from runmeter_warehouse.erase_runs import bury_runs
+from runmeter_warehouse.maintenance.erase import delete_tombstoned
+from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
+from runmeter_watch.delivery import destinations
 from tests.support.server import eventually
 from tests.watch.rig import SECOND, run
 
@@ -51,7 +51,7 @@ def test_a_webhook_refuses_some_notices_and_takes_them_on_a_retry(watching, hook
 
 
 def test_a_webhook_that_takes_nothing_loses_nothing(watching, hook, monkeypatch):
-    monkeypatch.setattr("runmeter_streams.watch.courier.MAX_PAUSE_S", 0.02)
+    monkeypatch.setattr("runmeter_watch.delivery.worker.MAX_PAUSE_S", 0.02)
     hook.status = 400
     rig = watching(webhook(hook), notify=False)
     send(rig, JOBS)
@@ -122,8 +122,8 @@ def test_the_dead_letters_of_an_erased_run_go_with_it(watching, hook):
     send(rig, ["gone", "kept"], "failure")
     rig.told()
     assert len(rig.letters()) == 4
-    bury_runs(rig.warehouse, ["gone"])
-    purge(rig.warehouse)
+    tombstone_runs(rig.warehouse, ["gone"])
+    delete_tombstoned(rig.warehouse)
     assert [origin for origin, _ in rig.letters()] == [
         "notify.team, run kept",
         "subscriptions.hook, run kept",

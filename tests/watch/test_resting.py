@@ -1,6 +1,6 @@
 """An idle watch asks ClickHouse nothing until something can have changed."""
 
-from runmeter_streams.watch.check import REST_ALONE
+from runmeter_watch.service import REST_ALONE
 from tests.support.store import put
 from tests.watch.rig import HOUR, MINUTE, SECOND, micros, run
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runmeter_streams.progress import GatewayPulse, Progress
+from runmeter_streams.watermark import GatewayHeartbeat, Watermark
 from tests.support.store import put, rows
 from tests.watch.rig import DAY, HOUR, MINUTE, MONDAY, SECOND, later, micros, run
 
@@ -192,8 +192,8 @@ class Offsets:
 def test_progress_waits_for_every_partition_and_for_a_gateway(warehouse):
     kafka, now = Offsets(), MONDAY
     progress, gateway = (
-        Progress(warehouse, kafka, "g", lambda: now),
-        GatewayPulse(warehouse, kafka, lambda: now),
+        Watermark(warehouse, kafka, "g", lambda: now),
+        GatewayHeartbeat(warehouse, kafka, lambda: now),
     )
 
     def through_after(seconds, *work):

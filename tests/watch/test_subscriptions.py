@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 from runmeter_cli.local_kafka import free_port
 from runmeter_cli.main import main
-from runmeter_streams.watch import courier
 from runmeter_warehouse.tables import mutate
+from runmeter_watch.delivery import worker
 from tests.support.mariadb import program, running_mariadb
 from tests.support.server import eventually
 from tests.support.store import put, rows
@@ -241,7 +241,7 @@ def test_a_destination_that_hangs_shows_and_holds_up_nothing(watching, hook):
 
 
 def test_what_was_delivered_is_dropped_from_the_store(watching, monkeypatch):
-    monkeypatch.setattr(courier, "FIRST_TIDY_S", 0)
+    monkeypatch.setattr(worker, "FIRST_TIDY_S", 0)
     rig = watching('[subscriptions.log]\nfile = "runs.jsonl"', notify=False)
     rig.send(run("load", rig.now))
     eventually(lambda: rows(rig.warehouse, "SELECT count() FROM outbox"), [(0,)])

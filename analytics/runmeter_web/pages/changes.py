@@ -2,8 +2,8 @@
 
 from starlette.requests import Request
 
+from runmeter_warehouse.reading.reader import Reader
 from runmeter_web.pages.frame import Context, filters
-from runmeter_web.reader import Reader
 
 PAGE = 50
 

@@ -7,14 +7,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runmeter_schemas.display import json_object, write_csv
+from runmeter_common.formatting import json_object, write_csv
+from runmeter_server.read_api import named_in_path, parameters_in
 from runmeter_warehouse import catalog
-from runmeter_warehouse.allowance import MAX_ROWS, QueryError
 from runmeter_warehouse.connection import Row
-from runmeter_warehouse.sandbox import run_sql
-from runmeter_web.api import named_in_path, parameters_in
+from runmeter_warehouse.reading.allowance import MAX_ROWS, QueryError
+from runmeter_warehouse.reading.reader import Reader
+from runmeter_warehouse.reading.sandbox import run_sql
 from runmeter_web.pages.frame import Context, filters
-from runmeter_web.reader import Reader
 from runmeter_web.rendering import HEADERS
 from runmeter_web.sessions import from_elsewhere
 

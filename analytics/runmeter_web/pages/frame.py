@@ -9,11 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from runmeter_schemas.display import LEVELS, levels_from, span_of
+from runmeter_common.formatting import LEVELS, levels_from, span_of
 from runmeter_warehouse import catalog
 from runmeter_warehouse.catalog import ParameterError
+from runmeter_warehouse.reading.reader import Reader, respond
 from runmeter_web.problems import EXPECTED, describe
-from runmeter_web.reader import Reader, respond
 from runmeter_web.rendering import here, render
 
 Context = dict[str, Any]

@@ -8,10 +8,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from runmeter_warehouse.connection import Row
-from runmeter_web import listing
+from runmeter_warehouse.reading import listing
+from runmeter_warehouse.reading.reader import Reader, Rows
 from runmeter_web.pages.frame import Context, filters, period, window_end
 from runmeter_web.pages.overview import DAY, outcomes_by_day
-from runmeter_web.reader import Reader, Rows
 
 PAGE = 100
 HISTORY = 60

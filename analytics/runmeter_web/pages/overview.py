@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from starlette.requests import Request
 
 from runmeter_warehouse.connection import Row
+from runmeter_warehouse.reading.listing import STATUSES
+from runmeter_warehouse.reading.reader import Reader
+from runmeter_warehouse.reading.relatives import ancestors_of, mark_resolved
 from runmeter_web.drawing import Scale
-from runmeter_web.lineage import ancestors_of, mark_resolved
-from runmeter_web.listing import STATUSES
 from runmeter_web.pages.frame import Context, window_end
-from runmeter_web.reader import Reader
 
 DAY = timedelta(days=1)
 TREND = 20 * DAY

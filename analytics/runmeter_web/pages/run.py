@@ -5,14 +5,14 @@ from datetime import timedelta
 
 from starlette.requests import Request
 
-from runmeter_schemas.display import LEVELS, json_object
+from runmeter_common.formatting import LEVELS, json_object
 from runmeter_warehouse.connection import Row
-from runmeter_web import lineage, listing, tree
+from runmeter_warehouse.reading import listing, relatives, tree
+from runmeter_warehouse.reading.explain import explain
+from runmeter_warehouse.reading.reader import Reader
+from runmeter_warehouse.reading.tree import Node
 from runmeter_web.drawing import Scale
-from runmeter_web.explain import explain
 from runmeter_web.pages.frame import Context, filters, levels, parameter
-from runmeter_web.reader import Reader
-from runmeter_web.tree import Node
 
 LINES = 200
 LINES_BEFORE_A_FAILURE = 8
@@ -29,8 +29,8 @@ def show(request: Request, reader: Reader) -> Context:
         times.append(run["last_seen_at"])
     return {
         "run": run,
-        "ancestors": lineage.ancestors_of(reader, [run])[run_id][::-1],
-        "attempts": lineage.attempts_of(reader, run),
+        "ancestors": relatives.ancestors_of(reader, [run])[run_id][::-1],
+        "attempts": relatives.attempts_of(reader, run),
         "cause": _root_cause(reader, forest.trees[0]),
         "forest": forest,
         "nodes": nodes,

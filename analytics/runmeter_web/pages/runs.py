@@ -2,9 +2,9 @@
 
 from starlette.requests import Request
 
-from runmeter_web import listing
+from runmeter_warehouse.reading import listing
+from runmeter_warehouse.reading.reader import Reader
 from runmeter_web.pages.frame import Context, filters
-from runmeter_web.reader import Reader
 
 FILTERS = ("since", "until", "project", "job", "context", "source", "status", "parent")
 

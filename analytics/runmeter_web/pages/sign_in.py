@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from runmeter_streams.bodies import read_body
+from runmeter_server.gateway.bodies import read_body
 from runmeter_web.pages.frame import sign_in_form
 from runmeter_web.rendering import HEADERS
 from runmeter_web.sessions import from_elsewhere

@@ -5,9 +5,9 @@ from typing import IO
 
 import click
 
-from runmeter import api
-from runmeter.settings import Settings
 from runmeter_cli import admin
+from runmeter_common import http_client
+from runmeter_common.settings import Settings
 
 
 @click.command()
@@ -32,11 +32,11 @@ def command(file: Path) -> None:
 def _write(settings: Settings, output: IO[bytes]) -> None:
     if not settings.get("CLICKHOUSE"):
         try:
-            return api.download(settings, "admin", "/api/v1/backup", output, admin.PATIENCE_S)
-        except api.ServerError as error:
+            return http_client.download(settings, "admin", "/api/v1/backup", output, admin.PATIENCE_S)
+        except http_client.ServerError as error:
             if error.status or output.tell() or not admin.has_own_store(settings):
                 raise
-    from runmeter_warehouse.backup import back_up
+    from runmeter_warehouse.maintenance.backup import back_up
 
     with admin.opened_store(settings) as warehouse:
         return back_up(warehouse, output)

@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from runmeter_cli import asking
+from runmeter_cli import queries
 from runmeter_cli.output import format_option, local_time, one_line
-from runmeter_schemas.display import short_id
+from runmeter_common.formatting import short_id
 
 
 @click.command()
@@ -12,9 +12,9 @@ from runmeter_schemas.display import short_id
 @click.option("--object", metavar="NAME", help="The name that the summary gave the records.")
 @click.option("--field", metavar="NAME", help="By default, any field.")
 @click.option("--value", metavar="TEXT", help="It must match whole: 123 is not 1234.")
-@asking.since_option
-@asking.until_option
-@asking.limit_option
+@queries.since_option
+@queries.until_option
+@queries.limit_option
 @format_option
 def command(terms: tuple[str, ...], output_format: str, **filters: Any) -> None:
     """Find the runs that changed a record, newest first.
@@ -31,10 +31,10 @@ def command(terms: tuple[str, ...], output_format: str, **filters: Any) -> None:
         if twice := [name for name in given if filters[name] is not None]:
             raise click.UsageError(f"{term!r} gives a second {twice[0]}")
         filters |= given
-    asking.print_newest("queries/change_search", filters, output_format, _line, "No record matches.")
+    queries.print_newest("queries/change_search", filters, output_format, _line, "No record matches.")
 
 
-def _line(change: asking.Row) -> asking.Row:
+def _line(change: queries.Row) -> queries.Row:
     return {
         "time": local_time(change["ts"]),
         "run": short_id(change["run_id"]),

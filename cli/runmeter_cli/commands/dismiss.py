@@ -1,9 +1,9 @@
 import click
 import msgspec
 
-from runmeter import api
-from runmeter.settings import Settings
-from runmeter_cli.asking import ask
+from runmeter_cli.queries import ask
+from runmeter_common import http_client
+from runmeter_common.settings import Settings
 
 
 @click.command()
@@ -14,5 +14,7 @@ def command(incidents: tuple[str, ...], everything: bool) -> None:
     if everything == bool(incidents):
         raise click.UsageError("give the ids that `runmeter status` shows, or --all")
     ids = list(incidents) or [row["id"] for row in ask("open_incidents") if row["id"] != "lag"]
-    answer = api.request(Settings.load(), "admin", "/api/v1/dismiss", body=msgspec.json.encode({"ids": ids}))
+    answer = http_client.request(
+        Settings.load(), "admin", "/api/v1/dismiss", body=msgspec.json.encode({"ids": ids})
+    )
     click.echo(f"Dismissed {answer['dismissed']}.")

@@ -1,15 +1,15 @@
 import click
 import msgspec
 
-from runmeter.settings import Settings
 from runmeter_cli.output import format_option, print_rows
+from runmeter_common.settings import Settings
 
 
 @click.command()
 @format_option
 def command(output_format: str) -> None:
     """Check settings, spool, server, Kafka, ClickHouse and migrations. Exits with 1 on a problem."""
-    from runmeter_cli.checkup import check_all
+    from runmeter_cli.doctor import check_all
 
     findings = list(check_all(Settings.load()))
     print_rows(msgspec.to_builtins(findings), output_format)

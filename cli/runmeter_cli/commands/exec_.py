@@ -29,7 +29,7 @@ def command(
       ::runmeter meter read 1200
       ::runmeter warning 3 files were late
     """
-    from runmeter.exec.programs import execute
+    from runmeter._exec.programs import execute
 
     named = {name: value for name, _, value in (param.partition("=") for param in params)}
     execute(program, job, record, params=named, **options)

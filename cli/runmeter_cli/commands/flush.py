@@ -1,6 +1,6 @@
 import click
 
-from runmeter.settings import Settings
+from runmeter_common.settings import Settings
 
 
 @click.command()
@@ -9,7 +9,7 @@ def command() -> None:
 
     Only events recorded for the present RUNMETER_URL or RUNMETER_KAFKA are sent.
     """
-    from runmeter import segments, usage
+    from runmeter._delivery import disk_usage, segments
     from runmeter_cli import spools
 
     settings = Settings.load()
@@ -22,7 +22,7 @@ def command() -> None:
     if kept := spools.describe_set_aside(courier.folder):
         click.echo(f"{kept}.", err=True)
     for folder, destination in spools.of_home(settings).items():
-        if folder != courier.folder and (size := usage.count(folder)):
+        if folder != courier.folder and (size := disk_usage.count(folder)):
             click.echo(
                 f"About {size:,} bytes wait for {destination}. "
                 "To ship them, run this again with RUNMETER_URL or RUNMETER_KAFKA set to it.",

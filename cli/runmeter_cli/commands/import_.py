@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from runmeter.settings import Settings
 from runmeter_cli.output import print_rows, printable
+from runmeter_common.settings import Settings
 from runmeter_schemas.masking import mask
 
 if TYPE_CHECKING:

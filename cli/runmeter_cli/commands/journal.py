@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from runmeter.api import ServerError
-from runmeter.settings import Settings
-from runmeter_cli import asking
+from runmeter_cli import queries
 from runmeter_cli.output import format_option, print_rows, printable
+from runmeter_common.http_client import ServerError
+from runmeter_common.settings import Settings
 
 if TYPE_CHECKING:
-    from runmeter.journal.browsing import Line
+    from runmeter._journal.browsing import Line
 
 _PAGE = 20_000
 
@@ -24,7 +24,7 @@ def command(run: str, at: int | None, output_format: str) -> None:
 
     A journal on this machine needs no server. For any other, the server has its outline, without results.
     """
-    from runmeter.journal import browsing
+    from runmeter._journal import browsing
 
     lines = _lines(run)
     if at is None:
@@ -49,24 +49,24 @@ def command(run: str, at: int | None, output_format: str) -> None:
 
 
 def _lines(run: str) -> "list[Line]":
-    from runmeter.journal import browsing, folder
-    from runmeter.journal.errors import JournalError
+    from runmeter._journal import browsing, folder
+    from runmeter._journal.errors import JournalError
 
     home = folder.folder_for(Settings.load())
     try:
         if path := folder.find(home, run) or folder.find_beneath(home, run):
             return list(browsing.from_file(folder.read(path)))
-        return list(browsing.from_outline(_outline(asking.find_run(run)["run_id"])))
+        return list(browsing.from_outline(_outline(queries.find_run(run)["run_id"])))
     except JournalError as error:
         raise click.ClickException(printable(error)) from error
     except ServerError as error:
         raise ServerError(f"no journal of run {run} is in {home}, and {error}", error.status) from error
 
 
-def _outline(run_id: str) -> list[asking.Row]:
-    rows = page = asking.ask("journal_entries", run_id=run_id, after=0, limit=_PAGE)
+def _outline(run_id: str) -> list[queries.Row]:
+    rows = page = queries.ask("journal_entries", run_id=run_id, after=0, limit=_PAGE)
     while len(page) == _PAGE:
-        page = asking.ask("journal_entries", run_id=run_id, after=rows[-1]["entry"], limit=_PAGE)
+        page = queries.ask("journal_entries", run_id=run_id, after=rows[-1]["entry"], limit=_PAGE)
         rows += page
     if not rows:
         raise click.ClickException(f"run {printable(run_id)} has no journal: it called no task")

@@ -34,8 +34,8 @@ def command(
     The task that failed runs again from its start, so its side effects can repeat. TASK may be a
     pattern, such as '*'. The exit code is the job's. No server is needed.
     """
-    from runmeter.journal.errors import JournalError
-    from runmeter.journal.replaying import replay
+    from runmeter._journal.errors import JournalError
+    from runmeter._journal.replaying import replay
 
     try:
         done = replay(run, program or None, from_entry=from_entry, dry_run=dry_run, reuse=reuse, rerun=rerun)

@@ -13,14 +13,14 @@ def command(file: IO[bytes], clickhouse: str | None) -> None:
 
     Nothing is deleted or counted twice, so it is safe to run again.
     """
-    from runmeter_streams.erasure import sweep
-    from runmeter_warehouse.backup import restore
-    from runmeter_warehouse.old_parts import drop_old_parts
+    from runmeter_streams.write.erasure import apply_tombstones
+    from runmeter_warehouse.maintenance.backup import restore
+    from runmeter_warehouse.maintenance.old_parts import drop_old_parts
 
     settings = options.server_settings(None, clickhouse)
     with admin.opened_store(settings) as warehouse:
         manifest = restore(warehouse, file)
-        sweep(warehouse)
+        apply_tombstones(warehouse)
         drop_old_parts(warehouse)
         place = warehouse.folder if warehouse.embedded else f"database {warehouse.database}"
     click.echo(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M} UTC into {place}.")

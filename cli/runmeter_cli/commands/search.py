@@ -2,19 +2,19 @@ from typing import Any
 
 import click
 
-from runmeter_cli import asking
+from runmeter_cli import queries
 from runmeter_cli.output import format_option, local_time, one_line
-from runmeter_schemas.display import levels_from, short_id
+from runmeter_common.formatting import levels_from, short_id
 
 
 @click.command()
 @click.argument("words", metavar="TEXT...", nargs=-1, required=True)
-@asking.level_option
-@asking.job_option
-@asking.project_option
-@asking.since_option
-@asking.until_option
-@asking.limit_option
+@queries.level_option
+@queries.job_option
+@queries.project_option
+@queries.since_option
+@queries.until_option
+@queries.limit_option
 @format_option
 def command(level: str | None, output_format: str, **filters: Any) -> None:
     """Find log lines in every run, newest first.
@@ -22,10 +22,10 @@ def command(level: str | None, output_format: str, **filters: Any) -> None:
     A line must hold each TEXT, in any letter case. No character is special.
     """
     filters["levels"] = levels_from(level)
-    asking.print_newest("queries/log_search", filters, output_format, _line, "No line matches.")
+    queries.print_newest("queries/log_search", filters, output_format, _line, "No line matches.")
 
 
-def _line(line: asking.Row) -> asking.Row:
+def _line(line: queries.Row) -> queries.Row:
     return {
         "time": local_time(line["ts"]),
         "run": short_id(line["run_id"]),

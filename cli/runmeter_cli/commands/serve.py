@@ -12,8 +12,8 @@ from runmeter_cli import options
 @options.clickhouse
 def command(port: int, host: str, kafka: str | None, clickhouse: str | None) -> None:
     """Serve the gateway, the API and the dashboard, with workers running elsewhere."""
-    from runmeter_cli import process
-    from runmeter_streams.tokens import Tokens
+    from runmeter_server import process
+    from runmeter_server.tokens import Tokens
     from runmeter_warehouse.connection import Warehouse
 
     settings = options.server_settings(kafka, clickhouse)

@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 import click
 
-from runmeter_cli import asking
-from runmeter_cli.asking import Row
+from runmeter_cli import queries
 from runmeter_cli.output import format_option, local_time, one_line, print_rows, printable
-from runmeter_schemas.display import MARKS, completeness, meter_text, outcome, short_id
-from runmeter_schemas.text import duration_text
+from runmeter_cli.queries import Row
+from runmeter_common.formatting import STATUS_ICONS, completeness, meter_text, outcome, short_id
+from runmeter_common.text import duration_text
 
 COLOURS = {"success": "green", "failure": "red", "lost": "magenta", "stopped": "yellow", "running": "blue"}
 CSV_COLUMNS = ("kind", "depth", "run_id", "step", "name", "status", "started_at", "duration_ms", "message")
@@ -21,7 +21,7 @@ def command(run: str, whole: bool, output_format: str) -> None:
 
     RUN is a run's id or its first characters, or a job's name for its newest run.
     """
-    nodes = asking.get("tree", run=run, all=1 if whole or output_format != "table" else None)
+    nodes = queries.get("tree", run=run, all=1 if whole or output_format != "table" else None)
     if output_format == "csv":
         nodes = [{name: node.get(name) for name in CSV_COLUMNS} for node in nodes]
     if output_format != "table":
@@ -36,7 +36,7 @@ def _heading(run: Row) -> Iterator[str]:
     yield printable(" · ".join(filter(None, facts)))
     if run["parent_id"]:
         yield printable(f"Started by {run['parent_id']}")
-    if last := asking.ask("run_journal", run_id=run["run_id"], limit=1):
+    if last := queries.ask("run_journal", run_id=run["run_id"], limit=1):
         yield printable(
             f"Journal: up to entry {last[0]['entry']:,} (runmeter journal {short_id(run['run_id'])})"
         )
@@ -48,7 +48,7 @@ def _heading(run: Row) -> Iterator[str]:
 def _tree(nodes: list[Row]) -> Iterator[str]:
     names = [branch + printable(_name(node)) for branch, node in zip(_branches(nodes), nodes, strict=True)]
     width = min(60, max(map(len, names)))
-    statuses = [f"{MARKS[node['status']]} {outcome(node)}" if node["status"] else "" for node in nodes]
+    statuses = [f"{STATUS_ICONS[node['status']]} {outcome(node)}" if node["status"] else "" for node in nodes]
     status_width = max(map(len, statuses))
     for name, status, node in zip(names, statuses, nodes, strict=True):
         notes = [meter_text(meter) for meter in node["meters"]]

@@ -3,11 +3,11 @@ from typing import Any
 
 import click
 
-from runmeter.api import ServerError
-from runmeter_cli.asking import ask
 from runmeter_cli.output import format_option, local_time, print_rows, printable
-from runmeter_schemas.display import dead_letters_text, short_id
-from runmeter_schemas.text import duration_text
+from runmeter_cli.queries import ask
+from runmeter_common.formatting import dead_letters_text, short_id
+from runmeter_common.http_client import ServerError
+from runmeter_common.text import duration_text
 
 _FIELDS = (
     "id",

@@ -2,10 +2,10 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from runmeter.settings import Scope, Settings
+from runmeter_common.settings import Scope, Settings
 
 if TYPE_CHECKING:
-    from runmeter_streams.tokens import Tokens
+    from runmeter_server.tokens import Tokens
 
 scope_argument = click.argument("scope", type=click.Choice(get_args(Scope)))
 
@@ -38,6 +38,6 @@ def retire(scope: Scope) -> None:
 
 
 def _tokens() -> "Tokens":
-    from runmeter_streams.tokens import Tokens
+    from runmeter_server.tokens import Tokens
 
     return Tokens(Settings.load())

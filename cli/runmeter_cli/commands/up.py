@@ -3,9 +3,9 @@ from contextlib import ExitStack, closing, suppress
 
 import click
 
-from runmeter.settings import DEFAULT_URL, LOCAL_KAFKA, SettingError, Settings
-from runmeter.transport import DeliveryError
 from runmeter_cli import options
+from runmeter_common.senders import DeliveryError
+from runmeter_common.settings import DEFAULT_URL, LOCAL_KAFKA, SettingError, Settings
 
 SPOOL_DELAY_S = 20  # jobs that are still running ship their own events first
 
@@ -20,10 +20,10 @@ SPOOL_DELAY_S = 20  # jobs that are still running ship their own events first
 @options.clickhouse
 def command(demo: bool, port: int, host: str, kafka: str | None, clickhouse: str | None) -> None:
     """Run everything in one process: gateway, worker, ClickHouse and dashboard."""
-    from runmeter_cli import process
     from runmeter_cli.demo import Demo
     from runmeter_cli.local_kafka import private_kafka
-    from runmeter_streams.tokens import Tokens
+    from runmeter_server import process
+    from runmeter_server.tokens import Tokens
     from runmeter_warehouse.connection import Warehouse
 
     if demo and (clickhouse or kafka not in (None, LOCAL_KAFKA)):

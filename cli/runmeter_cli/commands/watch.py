@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from runmeter.settings import Settings
 from runmeter_cli.output import printable
+from runmeter_common.settings import Settings
 
 if TYPE_CHECKING:
-    from runmeter_streams.watch.setup import Setup
+    from runmeter_watch.setup import Setup
 
 
 @click.group()
@@ -19,10 +19,10 @@ def command() -> None:
 @command.command()
 def check() -> None:
     """Validate the file, and show when each scheduled job is next due."""
-    from runmeter_streams.progress import utc_now
-    from runmeter_streams.watch.config import config_path
-    from runmeter_streams.watch.destinations import Topic
-    from runmeter_streams.watch.schedules import schedules
+    from runmeter_common.clock import utc_now
+    from runmeter_watch.config import config_path
+    from runmeter_watch.delivery.destinations import Topic
+    from runmeter_watch.rules.schedules import schedules
 
     setup, path = _setup(), config_path(Settings.load())
     click.echo(f"{path} is valid." if path.exists() else f"There is no {path}, so the defaults apply.")
@@ -37,8 +37,8 @@ def check() -> None:
 @command.command()
 def test() -> None:
     """Send a trial message to each [notify.NAME]."""
-    from runmeter_streams.watch.alerts import Alert
-    from runmeter_streams.watch.notices import FORMAT_VERSION
+    from runmeter_watch.delivery.alerts import Alert
+    from runmeter_watch.delivery.notices import FORMAT_VERSION
 
     setup = _setup()
     if not setup.config.notify:
@@ -64,7 +64,7 @@ def test() -> None:
 @click.argument("subscription")
 def ddl(subscription: str) -> None:
     """Print the CREATE TABLE of a subscription, for an account that may not create tables."""
-    from runmeter_streams.watch.table import Table
+    from runmeter_watch.delivery.table import Table
 
     if not isinstance(table := _setup().destinations.get(f"subscriptions.{subscription}"), Table):
         raise click.ClickException(f"there is no enabled [subscriptions.{subscription}] with a database")
@@ -72,7 +72,7 @@ def ddl(subscription: str) -> None:
 
 
 def _setup() -> "Setup":
-    from runmeter_streams.watch.setup import load_setup
+    from runmeter_watch.setup import load_setup
 
     settings = Settings.load()
     # The server may be given its Kafka as an option, and nothing here connects to it.

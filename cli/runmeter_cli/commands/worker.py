@@ -15,7 +15,7 @@ def command(kafka: str | None, clickhouse: str | None, port: int | None, host: s
     settings = options.server_settings(kafka, clickhouse)
     if not settings.kafka:
         raise click.UsageError("a worker needs Kafka: give --kafka HOST:PORT, or set RUNMETER_KAFKA")
-    from runmeter_cli import process
+    from runmeter_server import process
     from runmeter_warehouse.connection import Warehouse
 
     process.stop_like_ctrl_c()

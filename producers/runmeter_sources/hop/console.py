@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.identity import content_id, content_number
-from runmeter_sources.cells import BadRow, safe_name, safe_text
 from runmeter_sources.hop import model
 from runmeter_sources.hop.text import OPENINGS, PREFIX, Line, RunLog, as_printed, parse_line
-from runmeter_sources.layouts.reader import HALF_WRITTEN, LineReader, Stage
+from runmeter_sources.parsing.cells import BadRow, safe_name, safe_text
+from runmeter_sources.parsing.reader import HALF_WRITTEN, LineReader, Stage
 from runmeter_sources.translation import Translation
 
 _LAUNCH = re.compile(r"Starting (pipeline|workflow): (?:.*[/\\])?(.+?)(?:\.h(?:pl|wf))?$", re.MULTILINE)

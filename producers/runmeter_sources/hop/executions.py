@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.identity import content_number
-from runmeter_sources import cells
-from runmeter_sources.cells import BadRow, Row, safe_json, safe_name, text
-from runmeter_sources.clock import SECOND, Clock
 from runmeter_sources.hop import model
 from runmeter_sources.hop.text import NO_ERROR, Line, log_events, parse_text
+from runmeter_sources.parsing import cells
+from runmeter_sources.parsing.cells import BadRow, Row, safe_json, safe_name, text
+from runmeter_sources.parsing.timestamps import SECOND, TimestampParser
+from runmeter_sources.parsing.zones import Zone
 from runmeter_sources.translation import Translation
-from runmeter_sources.zones import Zone
 
 INLINE_TEXT_CHARS = 2000  # a longer text is cut here, and kept whole in a file beside state.json
 _QUARTER_HOUR = 900 * SECOND
@@ -25,7 +25,7 @@ _QUARTER_HOUR = 900 * SECOND
 class HopExecutions:
     def __init__(self, out: Translation) -> None:
         self.out = out
-        self.utc = Clock(Zone("UTC", "as written"))
+        self.utc = TimestampParser(Zone("UTC", "as written"))
 
     def __call__(self, row: Row) -> None:
         kind = cells.required(row, "executionType").lower()

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id, content_number
-from runmeter_sources import cells
-from runmeter_sources.cells import safe_name, text, to_json
 from runmeter_sources.hop.text import Line
+from runmeter_sources.parsing import cells
+from runmeter_sources.parsing.cells import safe_name, text, to_json
 
 COUNTERS = ("input", "output", "read", "written", "updated", "rejected")
 _ACTION = re.compile(

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from runmeter_schemas.events import Event, Outcome
 from runmeter_schemas.identity import content_number
-from runmeter_sources import cells
-from runmeter_sources.cells import Row, text
 from runmeter_sources.hop import model
 from runmeter_sources.hop.text import NO_ERROR, log_events, parse_text
+from runmeter_sources.parsing import cells
+from runmeter_sources.parsing.cells import Row, text
 from runmeter_sources.translation import Translation
 
 # A stopped pipeline's last row says "Finished", so rows are ranked by what they know and not by time.

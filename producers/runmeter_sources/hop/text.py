@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from runmeter_schemas.events import Event
 from runmeter_schemas.identity import content_number
-from runmeter_sources.cells import BadRow, name, safe_text
-from runmeter_sources.clock import Clock
-from runmeter_sources.hashed_text import hashed_text
+from runmeter_sources.parsing.cells import BadRow, name, safe_text
+from runmeter_sources.parsing.hashed_text import hashed_text
+from runmeter_sources.parsing.timestamps import TimestampParser
 
 PREFIX = re.compile(r"(\d{4}/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d{3})?) (?:- |\[\w+\] +)")
 _RETYPED_PREFIX = re.compile(r"\d{4}/\d\d/\d\d\s[\d:.]{8,12}(?! - )\s[-\u2010-\u2015\u2212]\s")
@@ -68,7 +68,7 @@ def as_printed(line: str) -> str:
     return line
 
 
-def parse_line(written: str, clock: Clock, after: int, run_name: str = "") -> Line:
+def parse_line(written: str, clock: TimestampParser, after: int, run_name: str = "") -> Line:
     """Read a line that starts with PREFIX, together with any lines after it that do not."""
     if not (prefix := PREFIX.match(written)):
         raise BadRow("the line does not start with Hop's date and time")
@@ -89,7 +89,7 @@ def parse_line(written: str, clock: Clock, after: int, run_name: str = "") -> Li
     )
 
 
-def parse_text(text: str, clock: Clock, after: int, run_name: str) -> list[Line]:
+def parse_text(text: str, clock: TimestampParser, after: int, run_name: str) -> list[Line]:
     lines = []
     for written in _entries(text):
         try:

@@ -9,15 +9,15 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 
-from runmeter_sources.cells import Unreadable, column_key
 from runmeter_sources.importing.checkpoints import Checkpoint
 from runmeter_sources.importing.session import Session
+from runmeter_sources.parsing.cells import Unreadable, column_key
 from runmeter_sources.recognise import Unrecognised
 from runmeter_sources.rows import Rows, identify
 
 ROWS_PER_FETCH = 200
 FETCHES_PER_BATCH = 25
-MARK_DEPTHS = (0, 200, 20_000)  # rows back from the newest
+CHECKPOINT_DEPTHS = (0, 200, 20_000)  # rows back from the newest
 
 
 class Database:
@@ -105,8 +105,8 @@ class _Table:
         newest_first = (
             sql.select(self.written_at).where(self.written_at.is_not(None)).order_by(self.written_at.desc())
         )
-        times = connection.scalars(newest_first.limit(MARK_DEPTHS[-1] + 1)).all()
-        new = [_storable(times[depth]) for depth in MARK_DEPTHS if depth < len(times)]
+        times = connection.scalars(newest_first.limit(CHECKPOINT_DEPTHS[-1] + 1)).all()
+        new = [_storable(times[depth]) for depth in CHECKPOINT_DEPTHS if depth < len(times)]
         old = self._saved.get("marks", [])
         # Counted before reading, so a row that slips in between is seen as a change next time.
         counts = self._rows_before(connection, new + [mark for mark, _ in old])

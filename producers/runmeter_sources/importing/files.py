@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runmeter.settings import SettingError
-from runmeter.transport import DeliveryError
-from runmeter_sources.cells import Unreadable
-from runmeter_sources.decoding import decoder_for
-from runmeter_sources.importing.hop_folders import execution_files, holds_sampled_rows, read_execution
+from runmeter_common.senders import DeliveryError
+from runmeter_common.settings import SettingError
+from runmeter_sources.hop.folders import execution_files, holds_sampled_rows, read_execution
 from runmeter_sources.importing.session import Session, ZoneClash
-from runmeter_sources.layouts.reader import Stage
-from runmeter_sources.occurrences import Occurrences
+from runmeter_sources.parsing.cells import Unreadable
+from runmeter_sources.parsing.decoding import decoder_for
+from runmeter_sources.parsing.occurrences import Occurrences
+from runmeter_sources.parsing.reader import Stage
 from runmeter_sources.recognise import Recogniser, Unrecognised
 from runmeter_sources.translation import Previous, cause_of
 

@@ -11,8 +11,8 @@ from runmeter_sources.importing import files
 from runmeter_sources.importing.checkpoints import Checkpoint
 from runmeter_sources.importing.rotation import Rotations
 from runmeter_sources.importing.session import Session
-from runmeter_sources.layouts.reader import Stage
-from runmeter_sources.occurrences import Occurrences
+from runmeter_sources.parsing.occurrences import Occurrences
+from runmeter_sources.parsing.reader import Stage
 
 IDLE_S = 300  # a file that has been left alone this long is taken as finished, until it changes
 SETTLE_S = 1  # for files that are read whole

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from runmeter_sources.cells import Unreadable
 from runmeter_sources.importing import files
 from runmeter_sources.importing.follow import FileFollower
 from runmeter_sources.importing.rotation import Rotations, generation
 from runmeter_sources.importing.session import Session
-from runmeter_sources.layouts.reader import Stage
+from runmeter_sources.parsing.cells import Unreadable
+from runmeter_sources.parsing.reader import Stage
 
 if TYPE_CHECKING:
     from runmeter_sources.importing.database import Database

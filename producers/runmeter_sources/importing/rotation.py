@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from runmeter_schemas.events import Message, Refusal
+from runmeter_schemas.events import DeadLetter, Message
 from runmeter_sources.importing import files
 from runmeter_sources.importing.session import Options, Session
-from runmeter_sources.occurrences import Occurrences
+from runmeter_sources.parsing.occurrences import Occurrences
 from runmeter_sources.translation import Previous
 
 # `log.txt.1`, `log.1.txt`, `log.txt-20260314`, `log_2026-03-14.2.txt`, and any of them with `.gz`.
@@ -85,7 +85,7 @@ class Rotations:
 
 
 class _Unsent(Session):
-    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
+    def deliver(self, messages: list[Message], refusals: list[DeadLetter], origin: str) -> None:
         pass
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from runmeter.settings import Settings
-from runmeter_schemas.events import Message, Refusal
+from runmeter_common.settings import Settings
+from runmeter_schemas.events import DeadLetter, Message
+from runmeter_sources.parsing.zones import Zone, configured_zone, default_zone
 from runmeter_sources.translation import Translation
-from runmeter_sources.zones import Zone, configured_zone, default_zone
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Session:
         tally.zones |= {source: clock.zone for source, clock in out.clocks.items() if clock.used}
         self.deliver(*self.discard(out), out.origin)
 
-    def discard(self, out: Translation) -> tuple[list[Message], list[Refusal]]:
+    def discard(self, out: Translation) -> tuple[list[Message], list[DeadLetter]]:
         out.accepted = out.refused = 0
         return out.take()
 
@@ -70,7 +70,7 @@ class Session:
         self.tally.failed.append(f"{origin}: {cause}")
         self.warn(f"{origin}: {cause}")
 
-    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
+    def deliver(self, messages: list[Message], refusals: list[DeadLetter], origin: str) -> None:
         raise NotImplementedError
 
     def flush(self) -> None:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from runmeter import api, transport
-from runmeter.transport import DeliveryError, Parcel
+from runmeter_common import http_client, senders
+from runmeter_common.senders import DeliveryError, KeyedMessage
 from runmeter_schemas.codec import encode_within_limit
-from runmeter_schemas.events import Message, Refusal, RunHeader
+from runmeter_schemas.events import DeadLetter, Message, RunHeader
 from runmeter_sources.importing.session import Options, Session, ZoneClash
+from runmeter_sources.parsing.zones import CLASH, is_clash
 from runmeter_sources.translation import cause_of
-from runmeter_sources.zones import CLASH, is_clash
 
 BATCH_BYTES = 12 * 2**20
 BATCHES_IN_FLIGHT = 2
@@ -35,14 +35,16 @@ class Eraser(Session):
         super().__init__(options)
         self.run_ids: set[str] = set()
 
-    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
+    def deliver(self, messages: list[Message], refusals: list[DeadLetter], origin: str) -> None:
         self.run_ids.update(message.run.id for message in messages)
 
     def erase(self) -> None:
         run_ids = list(self.run_ids)
         for start in range(0, len(run_ids), RUNS_PER_ERASURE):
             body = msgspec.json.encode({"run_ids": run_ids[start : start + RUNS_PER_ERASURE]})
-            api.request(self.options.settings, "admin", "/api/v1/erase", body=body, timeout=ERASE_TIMEOUT_S)
+            http_client.request(
+                self.options.settings, "admin", "/api/v1/erase", body=body, timeout=ERASE_TIMEOUT_S
+            )
 
 
 class _Delivery(NamedTuple):
@@ -56,23 +58,23 @@ class Shipper(Session):
     def __init__(self, options: Options, warn: Callable[[str], None]) -> None:
         super().__init__(options, warn)
         self.format = options.settings.format
-        self.sender = transport.connect(options.settings, SEND_TIMEOUT_S)
+        self.sender = senders.connect(options.settings, SEND_TIMEOUT_S)
         # Kafka's producer overlaps its own sends, and waits for all of them at once.
         self._pool = ThreadPoolExecutor(1 if options.settings.kafka else BATCHES_IN_FLIGHT)
         self._in_flight: deque[_Delivery] = deque()
-        self._parcels: list[Parcel] = []
-        self._refusals: list[Refusal] = []
+        self._parcels: list[KeyedMessage] = []
+        self._refusals: list[DeadLetter] = []
         self._bytes = 0
         self._zones_tried: set[str | None] = {None}
 
-    def deliver(self, messages: list[Message], refusals: list[Refusal], origin: str) -> None:
+    def deliver(self, messages: list[Message], refusals: list[DeadLetter], origin: str) -> None:
         for message in messages:
             # A file's first run is its oldest, so it meets a clash before any new run is stored.
             is_trial = message.run.timezone not in self._zones_tried
             if is_trial and self.options.settings.kafka:
                 self._ask_about_zone(message.run)
             for payload in self._encoded(message, refusals, origin):
-                self._parcels.append(Parcel(message.run.id, payload))
+                self._parcels.append(KeyedMessage(message.run.id, payload))
                 self._bytes += len(payload)
                 if self._bytes > BATCH_BYTES:
                     self._send_collected()
@@ -92,7 +94,7 @@ class Shipper(Session):
             self._finish_oldest()
         super().flush()
 
-    def _encoded(self, message: Message, refusals: list[Refusal], origin: str) -> list[bytes]:
+    def _encoded(self, message: Message, refusals: list[DeadLetter], origin: str) -> list[bytes]:
         """An event that cannot be encoded is added to `refusals`. Readers refuse all that they foresee."""
         try:
             return list(encode_within_limit(message, self.format))
@@ -101,7 +103,7 @@ class Shipper(Session):
                 alone = (Message(message.run, [event]) for event in message.events)
                 return [payload for one in alone for payload in self._encoded(one, refusals, origin)]
             written = ascii(message).encode()
-            refusals.append(Refusal(f"{origin}, run {message.run.id}", cause_of(error), written, "import"))
+            refusals.append(DeadLetter(f"{origin}, run {message.run.id}", cause_of(error), written, "import"))
             self._count_as_refused()
             return []
 
@@ -114,10 +116,12 @@ class Shipper(Session):
         settings = self.options.settings
         try:
             if not (settings.get("URL") or settings.is_own_server):
-                raise api.ServerError("RUNMETER_URL is not set")
+                raise http_client.ServerError("RUNMETER_URL is not set")
             path = "/api/v1/queries/run_timezones"
-            stored = api.request(settings, "read", path, query={"run_ids": run.id}, timeout=ASK_TIMEOUT_S)
-        except api.ServerError as error:
+            stored = http_client.request(
+                settings, "read", path, query={"run_ids": run.id}, timeout=ASK_TIMEOUT_S
+            )
+        except http_client.ServerError as error:
             self.warn(
                 f"Could not check that these runs are not stored in a zone other than {run.timezone}: "
                 f"{error}. Rows of any that are will go to dead_letters."

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id, content_number
 from runmeter_schemas.limits import MAX_TEXT_BYTES
-from runmeter_sources import cells
-from runmeter_sources.cells import BadRow, safe_json, safe_name, safe_text, text, to_json
-from runmeter_sources.layouts.reader import LineReader, Stage
 from runmeter_sources.openwferu.ruby_yaml import CLASS, load
+from runmeter_sources.parsing import cells
+from runmeter_sources.parsing.cells import BadRow, safe_json, safe_name, safe_text, text, to_json
+from runmeter_sources.parsing.reader import LineReader, Stage
 from runmeter_sources.translation import Translation
 
 _FEI = re.compile(r"\( ?fei (\S+) \S+ \S+ (\S+) (\S+) (\S+) (\S+) ([^\s)]+)\)")

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from runmeter_sources.cells import BadRow
+from runmeter_sources.parsing.cells import BadRow
 
 CLASS = "!class"  # the key under which a tagged mapping keeps its Ruby class
 MAX_DEPTH = 100

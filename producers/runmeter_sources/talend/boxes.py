@@ -2,8 +2,8 @@
 
 import re
 
-from runmeter_sources.cells import NULLS
-from runmeter_sources.layouts.reader import LineReader, Stage
+from runmeter_sources.parsing.cells import NULLS
+from runmeter_sources.parsing.reader import LineReader, Stage
 from runmeter_sources.rows import Rows
 from runmeter_sources.translation import Translation
 

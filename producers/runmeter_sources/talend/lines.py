@@ -2,8 +2,8 @@
 
 import re
 
-from runmeter_sources.cells import BadRow
-from runmeter_sources.layouts.reader import HALF_WRITTEN, MAX_RECORD_CHARS, LineReader, Stage
+from runmeter_sources.parsing.cells import BadRow
+from runmeter_sources.parsing.reader import HALF_WRITTEN, MAX_RECORD_CHARS, LineReader, Stage
 from runmeter_sources.talend.rows import LOGS, METER, STATS, TalendRows, columns_for, lacks_duration
 from runmeter_sources.translation import Translation
 

@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from runmeter.levels import TALEND_PRIORITIES
+from runmeter._recording.levels import TALEND_PRIORITIES
 from runmeter_schemas.events import Event, Kind, Outcome, RunHeader
 from runmeter_schemas.identity import content_id
-from runmeter_sources import cells
-from runmeter_sources.cells import BadRow, Row, safe_name, safe_text, to_json
+from runmeter_sources.parsing import cells
+from runmeter_sources.parsing.cells import BadRow, Row, safe_name, safe_text, to_json
 from runmeter_sources.translation import Translation, check_sendable
 
 _RUN = "moment pid father_pid root_pid system_pid project job job_repository_id job_version context origin"

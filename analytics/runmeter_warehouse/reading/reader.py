@@ -1,0 +1,82 @@
+"""Ask the named queries on a reader's behalf: within limits, and remembering what was asked."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runmeter_warehouse import catalog
+from runmeter_warehouse.connection import Row, Warehouse
+from runmeter_warehouse.reading.allowance import Allowance, within_allowance
+
+# A ClickHouse server takes 128 KiB in one parameter.
+MAX_LIST_BYTES = 100_000
+
+
+class Rows(list[Row]):
+    """An answer that remembers its question, so that a panel can show its SQL or export it."""
+
+    def __init__(self, rows: Iterable[Row], name: str, parameters: Mapping[str, Any]) -> None:
+        super().__init__(rows)
+        self.name = name
+        self.parameters = parameters
+
+
+class Reader:
+    def __init__(self, warehouse: Warehouse, allowance: Allowance | None = None) -> None:
+        self.warehouse = warehouse
+        self.allowance = allowance or Allowance()
+
+    def ask(self, name: str, /, **given: Any) -> Rows:
+        parameters = catalog.complete(name, given)
+        limits = self.allowance.limits(self.warehouse.embedded)
+        with self.allowance.querying(), self.warehouse.client() as client:
+            answer = client.query(catalog.named_query(name), parameters, settings=limits)
+            cells = list(answer.result_columns)
+            text = sum(len(cell) for column in cells for cell in column if type(cell) is str)
+            self.allowance.spend(sum(map(len, cells)), text)
+        rows = (dict(zip(answer.column_names, row, strict=True)) for row in zip(*cells, strict=True))
+        return Rows(rows, name, parameters)
+
+    def about(self, name: str, values: Iterable[str], parameter: str = "run_ids") -> Rows:
+        """Ask about any number of runs, or aliases. None costs nothing."""
+        batches = list(_batches(values))
+        rows = (row for batch in batches for row in self.ask(name, **{parameter: batch}))
+        return Rows(rows, name, {parameter: batches[0] if batches else []})
+
+    def find_run(self, text: str) -> str:
+        """The id of the one run that `text` names: in full, by its job, by its tool's id, or by its start."""
+        ids: list[str] = [row["run_id"] for row in self._named(text)] if text else []
+        if not ids:
+            raise HTTPException(404, f"no run has an id that starts with {text!r}, and no job has that name")
+        if len(ids) > 1 and ids[0] != text:
+            raise HTTPException(400, f"{text!r} could be any of several runs, such as {', '.join(ids)}")
+        return ids[0]
+
+    def _named(self, text: str) -> Rows:
+        """A whole name wins over the start of one."""
+        started = self.ask("runs_by_prefix", prefix=text)
+        if started and started[0]["run_id"] == text:
+            return started
+        newest = self.ask("run_list", job=text, limit=1)
+        return newest or self.ask("runs_by_source_id", source_id=text) or started
+
+
+def respond(request: Request, response: Callable[[Reader], Response]) -> Response:
+    """Make a response within the memory that readers may have. It may be begun twice."""
+    return within_allowance(lambda allowance: response(Reader(request.app.state.warehouse, allowance)))
+
+
+def _batches(values: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for value in dict.fromkeys(values):
+        size += (cost := len(value.encode()) + 4)
+        if size > MAX_LIST_BYTES:
+            yield batch
+            batch, size = [], cost
+        batch.append(value)
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""What job hosts and servers share: settings, the HTTP and Kafka clients, and formatting."""

@@ -1,0 +1,106 @@
+"""Runs, meters and log lines in words, the same in the terminal and on the pages."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TextIO, get_args
+
+import msgspec
+
+from runmeter_common.text import duration_text, spreadsheet_safe
+from runmeter_schemas.events import Level
+
+LEVELS: tuple[str, ...] = get_args(Level)
+STATUS_ICONS = {"success": "✓", "failure": "✗", "stopped": "■", "running": "▶", "lost": "?", "reused": "↺"}
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_RANDOM_ID = re.compile(r"[0-9a-f]{16,}|[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f-]{21}")
+
+
+def short_id(run_id: str) -> str:
+    """As much of an id as is likely to tell it from the others. A version 7 UUID starts with its time."""
+    if not (match := _RANDOM_ID.fullmatch(run_id)) or run_id.isdecimal():
+        return run_id
+    return run_id[: 23 if match["version"] == "7" else 8]
+
+
+def outcome(run: Mapping[str, Any]) -> str:
+    note = " (resolved)" if run.get("resolved_by") else " (replay)" if run.get("replay_of") else ""
+    return f"{run['status']}{note}"
+
+
+def completeness(run: Mapping[str, Any]) -> str:
+    received, expected = run["events_received"], run["events_expected"]
+    text = f"{received:,} events" if expected is None else f"{received:,} of {expected:,} events"
+    return text + (f", {run['events_dropped']:,} dropped by the job" if run["events_dropped"] else "")
+
+
+def dead_letters_text(summary: Mapping[str, Any]) -> str:
+    """A row of the query `dead_letter_summary`. Empty if there are none."""
+    if not (total := summary["total"]):
+        return ""
+    count = "1 dead letter" if total == 1 else f"{total:,} dead letters"
+    causes = "; ".join(f"{reason} ({origin})" for origin, reason in summary["newest"])
+    return f"{count}, which `runmeter dead-letters` lists. Newest: {causes}"
+
+
+def percent(ratio: float | None) -> str:
+    """Never rounded to none or all when it is not."""
+    if ratio is None:
+        return ""
+    if 0 < ratio < 0.001 or 0.999 < ratio < 1:
+        return "<0.1%" if ratio < 0.5 else ">99.9%"
+    return f"{100 * ratio:,.1f}".removesuffix(".0") + "%"
+
+
+def share_text(meter: Mapping[str, Any]) -> str:
+    if meter["ratio"] is None:
+        return ""
+    return f"{percent(meter['ratio'])} of {meter['reference_label'] or format(meter['reference'], ',')}"
+
+
+def meter_text(meter: Mapping[str, Any]) -> str:
+    notes = ", ".join(filter(None, [share_text(meter), meter["band"]]))
+    return f"{meter['label']} {meter['count']:,}" + (f" ({notes})" if notes else "")
+
+
+def signed_duration(milliseconds: float | None) -> str:
+    if not milliseconds:
+        return ""
+    return ("+" if milliseconds > 0 else "-") + duration_text(abs(milliseconds))
+
+
+def span_of(text: str) -> timedelta | None:
+    """Such as 90m, 12h, 7d or 2w, up to a century."""
+    match = re.fullmatch(r"(\d{1,7}) ?([mhdw])", text.lower())
+    return min(timedelta(**{_UNITS[match[2]]: int(match[1])}), timedelta(days=36_500)) if match else None
+
+
+def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
+    """No cell, and no heading, is one that a spreadsheet would run as a formula."""
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.writer(file)
+    writer.writerow(map(spreadsheet_safe, columns))
+    writer.writerows([spreadsheet_safe(_flat(row.get(name))) for name in columns] for row in rows)
+
+
+def _flat(value: object) -> object:
+    return msgspec.json.encode(value).decode() if isinstance(value, dict | list | tuple) else value
+
+
+def levels_from(least: str | None) -> list[str]:
+    return list(LEVELS[LEVELS.index(least) :]) if least else []
+
+
+def json_object(text: str | None) -> dict[str, Any]:
+    """The object that a `data` column holds. Anything else is given as its one `value`."""
+    try:
+        value = msgspec.json.decode(text or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        value = text
+    return value if isinstance(value, dict) else {"value": value}
+
+
+def traceback_of(data: str | None) -> str:
+    return str(json_object(data).get("traceback") or "").rstrip()

@@ -1,0 +1,28 @@
+"""Dead letters that the destination has not taken. They stay on the host, where `doctor` shows them.
+
+They are segments that hold only refusals, in a folder of their own so that they hold up no events.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from runmeter._delivery import segments
+from runmeter._delivery.packing import pack
+from runmeter_schemas.events import DeadLetter
+
+
+def folder_in(spool: Path) -> Path:
+    return spool / "set-aside"
+
+
+def keep(spool: Path, destination: str, refusals: list[DeadLetter]) -> Path:
+    """Raises OSError."""
+    return segments.save(folder_in(spool), destination, b"".join(map(segments.refusal_line, refusals)))
+
+
+def read(path: Path) -> list[DeadLetter]:
+    """Nothing, if the file is gone or unreadable."""
+    refusals: list[DeadLetter] = []
+    with suppress(OSError):
+        list(pack(path.read_bytes(), "json", refusals))
+    return refusals

@@ -1,0 +1,41 @@
+"""How to start this process's program again."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from runmeter._journal.entries import Header
+from runmeter._process.lifetime import is_worker
+from runmeter._recording import job_secrets
+from runmeter._recording.values import valid_text
+from runmeter_schemas.masking import mask_command
+
+
+def note_command(header: Header) -> None:
+    """Secrets stay out of the journal, so a command that holds one has to be given again."""
+    header.cwd = _first_folder()
+    if is_worker() or hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-"]):
+        return
+    command = [sys.executable, *sys.orig_argv[1:]]
+    header.command = mask_command([valid_text(job_secrets.hidden(word)) for word in command])
+    header.command_is_masked = header.command != command
+
+
+@cache
+def _first_folder() -> str | None:
+    """Where the process began, which a job may have left since. Python keeps traces of it."""
+    main = sys.modules.get("__main__")
+    file = getattr(main, "__file__", None) or ""
+    if sys.argv and file.endswith(os.sep + sys.argv[0]):
+        return valid_text(file.removesuffix(sys.argv[0]))
+    is_module = getattr(main, "__spec__", None) and not sys.flags.safe_path  # as with python -m
+    if is_module and sys.path[0] and file.startswith(sys.path[0] + os.sep):
+        return valid_text(sys.path[0])
+    with suppress(OSError):
+        return valid_text(Path.cwd())
+    return None
+
+
+_first_folder()  # tasks are usually defined before a job moves

@@ -1,0 +1,1 @@
+"""OpenLineage's events, as Airflow, dbt and Spark send them."""

@@ -1,0 +1,1 @@
+"""REDCap Custodian's job log."""

@@ -1,0 +1,1 @@
+"""What `runmeter doctor` checks of a deployment."""

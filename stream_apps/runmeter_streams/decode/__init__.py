@@ -1,0 +1,1 @@
+"""Payloads to checked and masked columns."""

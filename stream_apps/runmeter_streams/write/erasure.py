@@ -1,0 +1,193 @@
+"""Keep erased and expired data out of the store, whatever is replayed, repeated or in flight."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import polars as pl
+from polars import col
+
+from runmeter_streams.batch import Batch
+from runmeter_streams.write.erased_runs import (
+    ALIAS_LINKS,
+    LINKS,
+    belongs_to_erased,
+    describe_runs,
+    keep_other_jobs_apart,
+    late_children,
+    next_states,
+)
+from runmeter_streams.write.rebuild import rebuild
+from runmeter_streams.write.tombstone_index import current_index
+from runmeter_warehouse.connection import Row, Warehouse
+from runmeter_warehouse.maintenance import copies, tombstones
+from runmeter_warehouse.maintenance.erase import delete_tombstoned
+from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
+from runmeter_warehouse.maintenance.letter_contents import holds_copy, named_run, payload_key
+from runmeter_warehouse.maintenance.old_parts import restore_lifetimes
+from runmeter_warehouse.maintenance.retention import tombstone_expired
+from runmeter_warehouse.maintenance.tombstones import FORMER, Tombstone, alias_key
+from runmeter_warehouse.tables import literal_lists
+
+log = logging.getLogger(__name__)
+
+SWEEP_INTERVAL_S = 900
+_FOR_EVER = 2**63 - 1
+_OF_LETTERS = "subject IN ('refusal', 'payload') AND run_id = '' AND emitter = 0"
+_IS_REDCAPS = col("label") == copies.REDCAP_CHANNEL
+# The same test as `copies` makes of stored events.
+_IS_COPY = col("message").str.contains(copies.OPENING) & (
+    col("kind").is_in(copies.ENDINGS)
+    | (col("kind") == "log") & _IS_REDCAPS.fill_null(col("sent").is_not_null() & col("data").is_null())
+)
+
+
+def apply_tombstones(warehouse: Warehouse) -> None:
+    """Make the tables obey every tombstone."""
+    rebuild(warehouse, delete_tombstoned(warehouse))
+
+
+def expire(warehouse: Warehouse) -> None:
+    """Apply retention. This also finishes any erasure that was interrupted."""
+    restore_lifetimes(warehouse)
+    tombstone_expired(warehouse)
+    apply_tombstones(warehouse)
+
+
+@contextmanager
+def without_erased(batch: Batch, warehouse: Warehouse) -> Iterator["Tombstones"]:
+    """Write the batch inside this. An erasure that overtakes the write is done again afterwards."""
+    before = _settled(batch, warehouse)
+    before.drop_events()
+    yield before
+    if tombstones.version(warehouse) != before.index.version:
+        after = _settled(batch, warehouse)
+        if batch.refusals or not {*after.rows} <= {*before.rows} or after.index.by_age != before.index.by_age:
+            apply_tombstones(warehouse)
+
+
+def _settled(batch: Batch, warehouse: Warehouse) -> "Tombstones":
+    while (found := Tombstones(batch, warehouse)).follow_erased_runs():
+        pass
+    return found
+
+
+class Tombstones:
+    """Those that concern a batch."""
+
+    def __init__(self, batch: Batch, warehouse: Warehouse) -> None:
+        self.batch = batch
+        self.warehouse = warehouse
+        self.index = current_index(warehouse)
+        self.rows = [] if self.index.is_empty else tombstones.naming(warehouse, self._named())
+        self.states = tombstones.states_of(self.rows)
+
+    def follow_erased_runs(self) -> bool:
+        """Write down what the batch shows of erased runs and their children. Returns whether it did."""
+        if self.states and keep_other_jobs_apart(self.batch, self.warehouse, self.states):
+            return True
+        aliases = list(self._of("alias"))
+        if not aliases and all(one.state == FORMER for one in self.states.values()):
+            return False
+        events = self._events("source_id", "alias", *LINKS, *ALIAS_LINKS)
+        runs = describe_runs(events.filter(~self._came_before_its_tombstone(events)))
+        if states := list(next_states(runs, self.states)):
+            tombstones.write(self.warehouse, tombstones.new_states(self.warehouse, states))
+            return True
+        children = late_children(self.warehouse, runs, self.states, aliases)
+        if children and tombstone_runs(self.warehouse, children, runs):
+            apply_tombstones(self.warehouse)
+        return bool(children)
+
+    def drop_events(self) -> None:
+        """Take erased events out of the batch, and erased copies out of its messages."""
+        if not self.rows and not self.index.by_age:
+            return
+        events = self._events("emitter")
+        expired = events["received_at"] <= _look_up(events["kind"].cast(pl.String), self.index.by_age)
+        with_copies = {one.run_id for one in self._of("copies")}
+        with_copies.update(events.filter(expired & (events["kind"] == "summary"))["run_id"].unique())
+        if with_copies:
+            self._blank_copies(events["run_id"].is_in(with_copies))
+        if self.rows:
+            expired |= self._is_erased(events)
+        self.batch.drop(expired)
+
+    def spare_refusals(self, refusals: pl.DataFrame) -> pl.DataFrame:
+        """Of rows with an `id`, a `payload` and a `received_at`, those that are not erased."""
+        if self.index.is_empty:
+            return refusals
+        letters = refusals.select("id", "payload", at=col("received_at").dt.epoch("us")).to_dicts()
+        for letter in letters:
+            letter.update(key=payload_key(letter["payload"]), run_id=named_run(letter["payload"]))
+        run_ids = self.index.named(pl.Series([letter["run_id"] for letter in letters], dtype=pl.String))
+        found = tombstones.naming(self.warehouse, run_ids)
+        for numbers in literal_lists({letter[name] for letter in letters for name in ("id", "key")}):
+            found += tombstones.read(self.warehouse, f"{_OF_LETTERS} AND number IN {numbers}")
+        through = {(one.subject, one.run_id or one.number): one.through for one in found}
+        states = tombstones.states_of(found)
+
+        def is_erased(letter: Row) -> bool:
+            run_id = letter["run_id"]
+            if run_id in states and belongs_to_erased(run_id, states[run_id], letter["at"]):
+                return True
+            until = max(through.get(("refusal", letter["id"]), 0), self.index.by_age.get("refusals", 0))
+            is_copy = ("copies", run_id) in through and holds_copy(letter["payload"])
+            return letter["at"] <= until or ("payload", letter["key"]) in through or is_copy
+
+        return refusals.filter(pl.Series([not is_erased(letter) for letter in letters], dtype=pl.Boolean))
+
+    def _named(self) -> list[str]:
+        headers = self.batch.headers
+        names = [headers[name].drop_nulls() for name in ("run_id", *LINKS)]
+        if self.index.aliases_until and (self.batch.events["ts"] <= self.index.aliases_until).any():
+            aliases = pl.concat(headers[name] for name in ALIAS_LINKS).drop_nulls().unique()
+            names.append(pl.Series(list(map(alias_key, aliases)), dtype=pl.String))
+        return self.index.named(pl.concat(names))
+
+    def _of(self, subject: str) -> Iterable[Tombstone]:
+        return (one for one in self.rows if one.subject == subject)
+
+    def _events(self, *fields: str) -> pl.DataFrame:
+        of_headers = map(self.batch.of_header, ("run_id", *fields))
+        return self.batch.events.select("kind", "seq", "ts", "received_at", *of_headers)
+
+    def _came_before_its_tombstone(self, events: pl.DataFrame) -> pl.Series:
+        through = {one.run_id: one.through for one in self._of("run")}
+        return events["received_at"] <= _look_up(events["run_id"], through)
+
+    def _is_erased(self, events: pl.DataFrame) -> pl.Series:
+        until = {key: one.last_ts if one.state == FORMER else _FOR_EVER for key, one in self.states.items()}
+        replayed = self._came_before_its_tombstone(events)
+        sent_since = ~replayed & (events["ts"] <= _look_up(events["run_id"], until))
+        for run_id in events["run_id"].filter(sent_since).unique().head(10):
+            _say_dropped(run_id)
+        keys = events.select("run_id", "emitter", "seq")
+        buried = [(one.run_id, one.emitter, one.number) for one in self._of("event")]
+        marks = pl.DataFrame(buried, keys.schema, orient="row").with_columns(buried=True)
+        marked = keys.join(marks, on=keys.columns, how="left", maintain_order="left")["buried"]
+        return replayed | sent_since | marked.is_not_null()
+
+    def _blank_copies(self, of_these: pl.Series) -> None:
+        events = self.batch.events
+        is_copy = of_these & events.select(_IS_COPY.fill_null(False)).to_series()
+        if is_copy.any():
+            pattern, kept = copies.REDCAP_DATA
+            data = col("data").str.replace(pattern, kept.replace(r"\1", "${1}"))
+            self.batch.folded = None
+            self.batch.events = events.with_columns(
+                message=pl.when(is_copy).then(pl.lit(copies.BLANK)).otherwise("message"),
+                data=pl.when(is_copy, _IS_REDCAPS).then(data).otherwise("data"),
+            )
+
+
+def _look_up(keys: pl.Series, times: dict[str, int]) -> pl.Series:
+    """Each key's time, or one before all others."""
+    return keys.replace_strict(times, default=-_FOR_EVER, return_dtype=pl.Int64)
+
+
+@lru_cache(1000)
+def _say_dropped(run_id: str) -> None:
+    """Once for each run."""
+    log.warning("the run %a was erased or has expired, so what is still sent of it is not stored", run_id)

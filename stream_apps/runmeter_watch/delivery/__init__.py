@@ -1,0 +1,1 @@
+"""Alerts and notices, queued and sent at least once."""

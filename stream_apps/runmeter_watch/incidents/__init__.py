@@ -1,0 +1,1 @@
+"""Findings, gathered into one incident for each cause."""
