@@ -56,6 +56,14 @@ class Warehouse:
         self._folder_lock = _claim(self.folder) if self.embedded else None
         self._guard = self._start_guard() if self.embedded else None
 
+    def redirect_temp_files(self) -> None:
+        """Keep this whole process's temporary files inside an embedded store. Call it at process start.
+
+        The driver passes inserts through temporary files, which a kill would leave in a public folder.
+        """
+        if self.embedded:
+            tempfile.tempdir = str(self.folder / "inserts")
+
     def connect(self, *, url: str | None = None, **options: Any) -> Client:
         """A connection outside the pool, which the caller closes."""
         common: dict[str, Any] = {

@@ -46,6 +46,10 @@ class StatementRefused(WarehouseError):
     """ClickHouse will never take this statement, though it may take one with other data."""
 
 
+class QueryError(Exception):
+    """The query is wrong, not allowed, or past a limit."""
+
+
 @contextmanager
 def wrap_errors() -> Iterator[None]:
     """Turn the driver's errors, and a full disk under the embedded engine, into those above."""

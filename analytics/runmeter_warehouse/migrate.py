@@ -12,7 +12,8 @@ from clickhouse_connect.driver.binding import quote_identifier
 
 from runmeter_common.settings import SettingError
 from runmeter_schemas.identity import content_id
-from runmeter_warehouse.connection import Warehouse, wrap_errors
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import wrap_errors
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")

@@ -30,7 +30,7 @@ def gateway_outages(warehouse: Warehouse) -> list[Interval]:
     """The recent intervals in which no gateway could take events, between two in which one could."""
     outages = []
     reached = None
-    for interval in sorted(records.read(warehouse, Interval, "gateway_spells")):
+    for interval in sorted(records.read(warehouse, Interval, "gateway_uptime")):
         if reached and interval.since > reached:
             outages.append(Interval(reached, interval.since))
         reached = max(reached or interval.until, interval.until)

@@ -3,8 +3,7 @@
 from starlette.exceptions import HTTPException
 
 from runmeter_warehouse.catalog import ParameterError
-from runmeter_warehouse.connection import WarehouseError
-from runmeter_warehouse.reading.allowance import QueryError
+from runmeter_warehouse.errors import QueryError, WarehouseError
 
 EXPECTED = (HTTPException, ParameterError, QueryError, WarehouseError)
 

@@ -7,6 +7,7 @@ time signed with the token. Rotating the token ends them, on every server that s
 import hmac
 import secrets
 import time
+from functools import cache
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -85,3 +86,6 @@ def _signed(token: str, purpose: str, claim: str) -> str:
 def _cookie_name(request: Request) -> str:
     """Two servers on one host keep separate sessions."""
     return f"runmeter_session_{request.url.port or ''}"
+
+
+sessions_of = cache(Sessions)

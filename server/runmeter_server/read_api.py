@@ -29,7 +29,7 @@ async def sql(request: Request) -> Response:
     request.app.state.tokens.require(request, "read")
     query = (await read_body(request, MAX_QUERY_BYTES)).decode(errors="replace")
     return await run_in_threadpool(
-        respond, request, lambda reader: Json(run_sql(reader.warehouse, query, reader.allowance).data)
+        respond, request, lambda reader: Json(run_sql(reader.warehouse, query, reader.budget).data)
     )
 
 
@@ -42,18 +42,18 @@ def queries(request: Request, reader: Reader) -> list[Row]:
 
 def query(request: Request, reader: Reader) -> list[Row]:
     name = named_in_path(request)
-    return reader.ask(name, **parameters_in(request, name))
+    return reader.query(name, **parameters_in(request, name))
 
 
 def runs(request: Request, reader: Reader) -> list[Row]:
     found = listing.newest_runs(reader, **parameters_in(request, "run_list"))
     listing.add_details(reader, found)
-    return listing.with_lineage(reader, found)
+    return listing.with_parent_and_root(reader, found)
 
 
 def run(request: Request, reader: Reader) -> Row:
     found = [listing.one_run(reader, request.query_params.get("run", ""))]
-    return listing.with_lineage(reader, found)[0]
+    return listing.with_parent_and_root(reader, found)[0]
 
 
 def run_tree(request: Request, reader: Reader) -> list[Row]:

@@ -9,7 +9,7 @@ import pytest
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_streams.write.erasure import apply_tombstones, expire
 from runmeter_warehouse.maintenance import retention, tombstones
-from runmeter_warehouse.maintenance.erase_runs import bury_for_replacement, tombstone_runs
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_for_replacement, tombstone_runs
 from tests.support.samples import DAY, NOW
 from tests.support.server import eventually
 from tests.support.store import put, rows
@@ -119,14 +119,14 @@ def test_another_job_that_shared_the_erased_id_goes_on(warehouse):
 def test_replacing_lets_a_run_back_in_and_spares_its_children_and_dead_letters(warehouse):
     tree = [sent(RANDOM, alias="top"), sent("child", parent_alias="top")]
     put(warehouse, *tree, json.dumps({"run_id": RANDOM, "kind": "lgo"}).encode())
-    bury_for_replacement(warehouse, [RANDOM])
+    tombstone_for_replacement(warehouse, [RANDOM])
     apply_tombstones(warehouse)
     assert (stored(warehouse), rows(warehouse, "SELECT count() FROM dead_letters")) == ({"child"}, [(1,)])
     put(warehouse, *tree)
     erase(warehouse, RANDOM)
     put(warehouse, *tree)
     assert stored(warehouse) == set()
-    bury_for_replacement(warehouse, [RANDOM, "child"])
+    tombstone_for_replacement(warehouse, [RANDOM, "child"])
     put(warehouse, *tree)
     expire(warehouse)
     assert stored(warehouse) == {RANDOM, "child"}

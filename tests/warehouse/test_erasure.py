@@ -11,9 +11,9 @@ from runmeter_server.admin import dead_letters
 from runmeter_streams.write.erasure import apply_tombstones, expire
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_warehouse.maintenance import refold, retention
-from runmeter_warehouse.maintenance.erase_record import Record, tombstone_changes
-from runmeter_warehouse.maintenance.erase_runs import bury_for_replacement, tombstone_runs
 from runmeter_warehouse.maintenance.old_parts import drop_old_parts
+from runmeter_warehouse.maintenance.tombstone_record import Record, tombstone_changes
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_for_replacement, tombstone_runs
 from runmeter_warehouse.tables import data_tables
 from tests.support.samples import DAY, NOW, a_run, everything
 from tests.support.store import put, rows
@@ -72,7 +72,7 @@ def test_an_erasure_that_overtakes_a_batch_still_wins(warehouse, monkeypatch, ta
 
 def test_an_interrupted_erasure_is_finished_later_and_spares_what_was_sent_since(warehouse):
     put(warehouse, a_run("live"), at=NOW)
-    bury_for_replacement(warehouse, ["live"])
+    tombstone_for_replacement(warehouse, ["live"])
     put(warehouse, Message(RunHeader("live", "invoices"), [Event(20, NOW, "meter", label="new", count=5)], 7))
     rows(warehouse, "OPTIMIZE TABLE run_folds FINAL")
     for _ in range(2):

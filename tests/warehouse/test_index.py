@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_warehouse.maintenance.erase import delete_tombstoned
-from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
+from runmeter_warehouse.maintenance.delete_tombstoned import delete_tombstoned
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_runs
 from runmeter_warehouse.reading import listing, relatives, tree
 from tests.support.store import put
 from tests.support.trees import at, log, run, step
@@ -109,7 +109,7 @@ def test_outlines_lists_and_lineage_agree_with_the_views(stored, warehouse, read
     runs = listing.newest_runs(reader)
     listing.add_details(reader, runs)
     links = ("parent_id", "parent_step", "root_id")
-    for found in listing.with_lineage(reader, runs):
+    for found in listing.with_parent_and_root(reader, runs):
         assert [found[name] for name in links] == [stored[found["run_id"]][name] for name in links]
     children = {(child["run_id"], child["parent_id"]) for child in relatives.children_of(reader, IDS[:15])}
     assert children == {
@@ -199,7 +199,7 @@ def test_a_failure_is_resolved_by_any_later_attempt_and_replays_stay_out_of_dura
     assert listing.one_run(reader, "first")["resolved_by"] == "third"
     attempts = relatives.attempts_of(reader, listing.one_run(reader, "second"))
     assert [one["run_id"] for one in attempts] == ["first", "second", "third"]
-    [numbers] = reader.ask("job_statistics", run_ids=["first", "second", "third", "other"])
+    [numbers] = reader.query("job_statistics", run_ids=["first", "second", "third", "other"])
     assert (numbers["runs"], numbers["failed"], numbers["p50_ms"]) == (4, 2, 100_000)
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from runmeter_common.settings import SettingError, Settings
 from runmeter_warehouse import migrate as migrations
-from runmeter_warehouse.connection import Warehouse, WarehouseError
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import WarehouseError
 from runmeter_warehouse.migrate import known_migrations, migrate, statements, store_id
 from tests.support.samples import SHAPE
 from tests.support.store import rows

@@ -25,14 +25,14 @@ def test_search_finds_any_part_of_a_line_in_any_case_once(warehouse, reader):
         (["a.c"], [4]),
         (["timeout", "done"], []),
     ]:
-        found = [line["message"] for line in reader.ask("log_search", words=words)]
+        found = [line["message"] for line in reader.query("log_search", words=words)]
         assert found == [LINES[index] for index in expected], words
 
 
 def test_search_pages_through_lines_that_share_a_time(warehouse, reader):
     put(warehouse, *(run(f"r{n}", log("one"), log("two"), log("three")) for n in range(3)))
     found, before = [], None
-    while page := reader.ask("log_search", before=before, limit=2):
+    while page := reader.query("log_search", before=before, limit=2):
         found += [(line["run_id"], line["message"]) for line in page]
         before = page[-1]["place"]
     assert len(found) == len(set(found)) == 9
@@ -62,7 +62,7 @@ def test_failures_are_grouped_without_their_ids_numbers_and_times(warehouse, rea
         run("talend", log("disk full", level="error"), start=50, end=60, status="failure"),
         run("fine"),
     )
-    causes = reader.ask("failure_causes")[::-1]
+    causes = reader.query("failure_causes")[::-1]
     assert [cause["runs"] for cause in causes] == [2, 4, 2, 2, 1, 2]
     assert (causes[-1]["last_seen_at"] - causes[-1]["first_seen_at"]).total_seconds() == 39
 
@@ -99,4 +99,4 @@ RECORDS = {
 )
 def test_a_change_matches_on_its_whole_value(warehouse, reader, wanted, expected):
     put(warehouse, *(run(name, record("invoices", text)) for name, text in RECORDS.items()))
-    assert {change["run_id"] for change in reader.ask("change_search", **wanted)} == expected
+    assert {change["run_id"] for change in reader.query("change_search", **wanted)} == expected

@@ -165,7 +165,7 @@ def test_every_panel_shows_sql_that_runs_and_exports(site):
 
 
 def test_a_readers_limits_do_not_stay_on_the_connection_that_ingestion_shares(warehouse, reader):
-    reader.ask("latest_run")
+    reader.query("latest_run")
     assert warehouse.select("SELECT getSetting('max_result_rows') AS most") == [{"most": 0}]
 
 

@@ -5,21 +5,23 @@ from collections.abc import Iterator, Sequence
 from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.tables import literal_lists
 
+# The `source` of a run that the watch could not judge, and of a message that a destination refused.
+WATCH_SOURCES = ("watch", "outbox")
 _BYTES_AT_ONCE = 8 * 2**20
 
 
-def count_refusals(warehouse: Warehouse) -> int:
+def count_dead_letters(warehouse: Warehouse) -> int:
     return int(warehouse.select("SELECT uniqExact(id) AS total FROM refusals")[0]["total"])
 
 
-def latest_refusals(warehouse: Warehouse, limit: int) -> list[Row]:
+def latest_dead_letters(warehouse: Warehouse, limit: int) -> list[Row]:
     return warehouse.select(
         "SELECT id, received_at, origin, reason FROM refusals FINAL "
         f"ORDER BY received_at DESC, id LIMIT {limit:d}"
     )
 
 
-def read_refusals(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterator[list[Row]]:
+def read_dead_letters(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterator[list[Row]]:
     """These or all, a bounded share at a time, with payloads as bytes and times in microseconds."""
     scopes = ["1"] if ids is None else [f"id IN {some}" for some in literal_lists(ids)]
     shares = [
@@ -41,3 +43,7 @@ def read_refusals(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterator[l
             )
             rows = list(answer.named_results())
         yield rows
+
+
+# Former names.
+count_refusals, latest_refusals, read_refusals = count_dead_letters, latest_dead_letters, read_dead_letters

@@ -2,8 +2,8 @@
 
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance import tombstones
-from runmeter_warehouse.maintenance.erase_runs import bury_runs_until
-from runmeter_warehouse.maintenance.letter_contents import bury_letters, holds_records
+from runmeter_warehouse.maintenance.payload_search import bury_letters, holds_records
+from runmeter_warehouse.maintenance.tombstone_runs import bury_runs_until
 
 DAY_US = 86_400 * 10**6
 # Each kind, and the subjects of its tombstones.

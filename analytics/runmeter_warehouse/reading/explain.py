@@ -72,7 +72,7 @@ def explain(reader: Reader, run: Row) -> Explanation:
     trees = tree.grow(reader, [run, *middle]).trees
     run_ids = (node.run_id for one in trees for _, node in one.walk())
     executions = {
-        (row["run_id"], row["step"]): row["spans"] for row in reader.about("run_executions", run_ids)
+        (row["run_id"], row["step"]): row["spans"] for row in reader.query_by_ids("run_executions", run_ids)
     }
     now, *before = (profile(one, executions) for one in trees)
     result.steps = _worth_showing(_delays(now, _mean(before)), duration - usual, NOTICEABLE * usual)

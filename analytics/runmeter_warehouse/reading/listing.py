@@ -22,7 +22,7 @@ def newest_runs(reader: Reader, **filters: Any) -> Rows:
         raise ParameterError(f"status must be one of {', '.join(STATUSES)}, not {min(unknown)!r}")
     limit = PAGE if filters.get("limit") is None else filters["limit"]
     for depth in (min(8 * limit, 2**31), None):
-        runs = reader.ask("run_list", **filters | {"limit": limit, "depth": depth})
+        runs = reader.query("run_list", **filters | {"limit": limit, "depth": depth})
         if len(runs) >= limit:
             break
     return runs
@@ -30,14 +30,16 @@ def newest_runs(reader: Reader, **filters: Any) -> Rows:
 
 def add_details(reader: Reader, runs: Sequence[Row]) -> None:
     """Add the other columns of `run_facts`, and `resolved_by`."""
-    details = {row["run_id"]: row for row in reader.about("run_details", (run["run_id"] for run in runs))}
+    details = {
+        row["run_id"]: row for row in reader.query_by_ids("run_details", (run["run_id"] for run in runs))
+    }
     for run in runs:
         # A run that is being erased may be left in one table and not the other.
         run.update(details.get(run["run_id"], {}))
     relatives.mark_resolved(reader, runs)
 
 
-def with_lineage(reader: Reader, runs: Sequence[Row]) -> list[Row]:
+def with_parent_and_root(reader: Reader, runs: Sequence[Row]) -> list[Row]:
     """Detailed runs, with the `parent_id` and `root_id` that the `runs` view gives them."""
     runs = [run for run in runs if "root_id" in run]
     above = relatives.ancestors_of(reader, runs)
@@ -50,7 +52,7 @@ def with_lineage(reader: Reader, runs: Sequence[Row]) -> list[Row]:
 
 def one_run(reader: Reader, text: str) -> Row:
     """The run that `text` names, in detail."""
-    runs = reader.about("runs_by_id", [run_id := reader.find_run(text)])
+    runs = reader.query_by_ids("runs_by_id", [run_id := reader.find_run(text)])
     add_details(reader, runs)
     if not runs:
         raise HTTPException(404, f"run {run_id} has not been wholly stored yet")

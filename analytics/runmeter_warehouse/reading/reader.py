@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from runmeter_warehouse import catalog
 from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.reading.allowance import Allowance, within_allowance
+from runmeter_warehouse.reading.memory_budget import MemoryBudget, within_budget
 
 # A ClickHouse server takes 128 KiB in one parameter.
 MAX_LIST_BYTES = 100_000
@@ -25,26 +25,29 @@ class Rows(list[Row]):
 
 
 class Reader:
-    def __init__(self, warehouse: Warehouse, allowance: Allowance | None = None) -> None:
+    def __init__(self, warehouse: Warehouse, budget: MemoryBudget | None = None) -> None:
         self.warehouse = warehouse
-        self.allowance = allowance or Allowance()
+        self.budget = budget or MemoryBudget()
 
-    def ask(self, name: str, /, **given: Any) -> Rows:
+    def query(self, name: str, /, **given: Any) -> Rows:
         parameters = catalog.complete(name, given)
-        limits = self.allowance.limits(self.warehouse.embedded)
-        with self.allowance.querying(), self.warehouse.client() as client:
+        limits = self.budget.limits(self.warehouse.embedded)
+        with self.budget.querying(), self.warehouse.client() as client:
             answer = client.query(catalog.named_query(name), parameters, settings=limits)
             cells = list(answer.result_columns)
             text = sum(len(cell) for column in cells for cell in column if type(cell) is str)
-            self.allowance.spend(sum(map(len, cells)), text)
+            self.budget.spend(sum(map(len, cells)), text)
         rows = (dict(zip(answer.column_names, row, strict=True)) for row in zip(*cells, strict=True))
         return Rows(rows, name, parameters)
 
-    def about(self, name: str, values: Iterable[str], parameter: str = "run_ids") -> Rows:
+    def query_by_ids(self, name: str, values: Iterable[str], parameter: str = "run_ids") -> Rows:
         """Ask about any number of runs, or aliases. None costs nothing."""
         batches = list(_batches(values))
-        rows = (row for batch in batches for row in self.ask(name, **{parameter: batch}))
+        rows = (row for batch in batches for row in self.query(name, **{parameter: batch}))
         return Rows(rows, name, {parameter: batches[0] if batches else []})
+
+    ask = query  # Former name.
+    allowance = property(lambda self: self.budget)  # Former name.
 
     def find_run(self, text: str) -> str:
         """The id of the one run that `text` names: in full, by its job, by its tool's id, or by its start."""
@@ -57,16 +60,16 @@ class Reader:
 
     def _named(self, text: str) -> Rows:
         """A whole name wins over the start of one."""
-        started = self.ask("runs_by_prefix", prefix=text)
+        started = self.query("runs_by_prefix", prefix=text)
         if started and started[0]["run_id"] == text:
             return started
-        newest = self.ask("run_list", job=text, limit=1)
-        return newest or self.ask("runs_by_source_id", source_id=text) or started
+        newest = self.query("run_list", job=text, limit=1)
+        return newest or self.query("runs_by_source_id", source_id=text) or started
 
 
 def respond(request: Request, response: Callable[[Reader], Response]) -> Response:
     """Make a response within the memory that readers may have. It may be begun twice."""
-    return within_allowance(lambda allowance: response(Reader(request.app.state.warehouse, allowance)))
+    return within_budget(lambda budget: response(Reader(request.app.state.warehouse, budget)))
 
 
 def _batches(values: Iterable[str]) -> Iterator[list[str]]:

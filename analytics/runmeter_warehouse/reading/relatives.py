@@ -11,7 +11,7 @@ MAX_DEPTH = 100
 
 def children_of(reader: Reader, run_ids: Iterable[str]) -> list[Row]:
     parents = set(run_ids)
-    named = {run["run_id"]: run for run in reader.about("run_children", sorted(parents))}
+    named = {run["run_id"]: run for run in reader.query_by_ids("run_children", sorted(parents))}
     return [run for run in resolve_aliases(reader, list(named.values())) if run["parent_id"] in parents]
 
 
@@ -22,7 +22,7 @@ def ancestors_of(reader: Reader, runs: Sequence[Row]) -> dict[str, list[Row]]:
     for _ in range(MAX_DEPTH):
         known |= {run["run_id"]: run for run in resolve_aliases(reader, level)}
         parents = {run["parent_id"] for run in level} - known.keys() - {None}
-        if not (level := reader.about("runs_by_id", sorted(parents))):
+        if not (level := reader.query_by_ids("runs_by_id", sorted(parents))):
             break
     lines = {}
     for run in runs:
@@ -52,7 +52,9 @@ def resolve_aliases(reader: Reader, runs: Sequence[Row]) -> Sequence[Row]:
         if run[f"{link}_alias"] is not None and run[f"{link}_id"] is None
     ]
     owners = defaultdict(list)
-    for owner in reader.about("alias_owners", (run[f"{link}_alias"] for run, link in wanted), "aliases"):
+    for owner in reader.query_by_ids(
+        "alias_owners", (run[f"{link}_alias"] for run, link in wanted), "aliases"
+    ):
         owners[owner["alias"]].append(owner)
     for run, link in wanted:
         seen_at = run["first_seen_at"]
@@ -77,7 +79,7 @@ def replays_of(reader: Reader, run_ids: Iterable[str]) -> dict[str, list[Row]]:
     origins = {run_id: {run_id} for run_id in run_ids}
     later: dict[str, dict[str, Row]] = defaultdict(dict)
     while origins:
-        found = reader.about("run_replays", origins)
+        found = reader.query_by_ids("run_replays", origins)
         origins = {
             run["run_id"]: {first for first in origins[run["replay_of"]] if run["run_id"] not in later[first]}
             for run in found
@@ -101,7 +103,7 @@ def attempts_of(reader: Reader, run: Row) -> list[Row]:
     """The first attempt and all of its replays, in order. Empty if there was only ever one."""
     seen = {run["run_id"]}
     while run["replay_of"] not in {None, *seen} and (
-        earlier := reader.about("runs_by_id", [run["replay_of"]])
+        earlier := reader.query_by_ids("runs_by_id", [run["replay_of"]])
     ):
         run = earlier[0]
         seen.add(run["run_id"])

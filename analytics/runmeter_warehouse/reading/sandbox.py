@@ -15,9 +15,8 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import DatabaseError
 
 from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse
-from runmeter_warehouse.errors import WarehouseError, wrap_errors
-from runmeter_warehouse.reading.allowance import MAX_ANSWER_BYTES, Allowance
-from runmeter_warehouse.reading.allowance import QueryError as QueryError
+from runmeter_warehouse.errors import QueryError, WarehouseError, wrap_errors
+from runmeter_warehouse.reading.memory_budget import MAX_ANSWER_BYTES, MemoryBudget
 
 MAX_QUERY_BYTES = 60_000
 QUERIES_AT_ONCE = 4
@@ -59,7 +58,7 @@ class Answer(msgspec.Struct):
 
 
 def run_sql(
-    warehouse: Warehouse, sql: str, allowance: Allowance | None = None, *, limit: int | None = None
+    warehouse: Warehouse, sql: str, budget: MemoryBudget | None = None, *, limit: int | None = None
 ) -> Answer:
     """Returns `limit` rows at most. Raises QueryError, or WarehouseError if ClickHouse is away or busy."""
     if len(sql.encode()) > MAX_QUERY_BYTES:
@@ -67,31 +66,31 @@ def run_sql(
     if not _turns.acquire(timeout=TURN_WAIT_S):
         raise WarehouseError(f"{QUERIES_AT_ONCE} queries are already running; try again")
     try:
-        return _answer(warehouse, sql, allowance or Allowance(), limit)
+        return _answer(warehouse, sql, budget or MemoryBudget(), limit)
     finally:
         _turns.release()
 
 
-def _answer(warehouse: Warehouse, sql: str, allowance: Allowance, limit: int | None) -> Answer:
+def _answer(warehouse: Warehouse, sql: str, budget: MemoryBudget, limit: int | None) -> Answer:
     with wrap_errors():
-        client = _restricted_client(warehouse, allowance)
+        client = _restricted_client(warehouse, budget)
     try:
-        with allowance.querying(), wrap_errors(), closing(client):
+        with budget.querying(), wrap_errors(), closing(client):
             query = _checked(warehouse, client, sql, limit)
-            most = min(MAX_ANSWER_BYTES, allowance.left)
+            most = min(MAX_ANSWER_BYTES, budget.left)
             # Without the wait, a server that fails midway has already answered 200.
             with client.raw_stream(query, None, {"wait_end_of_query": 1}, "JSON") as stream:
                 text = stream.read(most + 1)
             if len(text) > most:
-                raise allowance.exceeded(f"its answer is over {most // 2**20} MiB")
-            allowance.spend(sum(map(text.count, b",[{")), len(text))
+                raise budget.exceeded(f"its answer is over {most // 2**20} MiB")
+            budget.spend(sum(map(text.count, b",[{")), len(text))
             return msgspec.json.decode(text, type=Answer)
     except WarehouseError as error:
         raise QueryError(_WRAPPING.sub("", str(error))) from error
 
 
-def _restricted_client(warehouse: Warehouse, allowance: Allowance) -> Client:
-    settings = {**SESSION_SETTINGS, **allowance.limits(warehouse.embedded), **OUTPUT}
+def _restricted_client(warehouse: Warehouse, budget: MemoryBudget) -> Client:
+    settings = {**SESSION_SETTINGS, **budget.limits(warehouse.embedded), **OUTPUT}
     if not warehouse.embedded:
         return warehouse.connect(
             url=warehouse.settings.get("CLICKHOUSE_READER"), settings={**settings, "readonly": 1}

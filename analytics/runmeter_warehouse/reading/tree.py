@@ -98,7 +98,7 @@ def grow(reader: Reader, roots: Sequence[Row], most: int | None = None) -> Fores
             break
 
     unfolded = [run_id for run_id, node in runs.items() if not node.folded]
-    steps, meters = reader.about("run_steps", unfolded), reader.about("run_meters", unfolded)
+    steps, meters = reader.query_by_ids("run_steps", unfolded), reader.query_by_ids("run_meters", unfolded)
     places = _Places(runs, steps)
     by_run = defaultdict(list)
     for step in steps:
@@ -124,7 +124,7 @@ def reason_for(reader: Reader, failed: Node) -> str:
     sources = [failed.row]
     if failed.step and not failed.row["message"]:
         errors = {"step": failed.step, "levels": levels_from("error"), "limit": 1}
-        sources = reader.ask("run_logs", run_id=failed.run_id, **errors) or reader.about(
+        sources = reader.query("run_logs", run_id=failed.run_id, **errors) or reader.query_by_ids(
             "runs_by_id", [failed.run_id]
         )
     return next((row["message"] for row in sources if row["message"]), "No message was recorded.")

@@ -12,6 +12,6 @@ def show(request: Request, reader: Reader) -> Context:
     chosen = filters(request, "change_search", "object", "field", "value", "since", "until", "offset")
     searching = chosen["object"] or chosen["field"] or chosen["value"]
     return {
-        "changes": reader.ask("change_search", **chosen, limit=PAGE) if searching else None,
-        "objects": reader.ask("changed_objects"),
+        "changes": reader.query("change_search", **chosen, limit=PAGE) if searching else None,
+        "objects": reader.query("changed_objects"),
     }

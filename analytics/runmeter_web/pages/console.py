@@ -11,7 +11,8 @@ from runmeter_common.formatting import json_object, write_csv
 from runmeter_server.read_api import named_in_path, parameters_in
 from runmeter_warehouse import catalog
 from runmeter_warehouse.connection import Row
-from runmeter_warehouse.reading.allowance import MAX_ROWS, QueryError
+from runmeter_warehouse.errors import QueryError
+from runmeter_warehouse.reading.memory_budget import MAX_ROWS
 from runmeter_warehouse.reading.reader import Reader
 from runmeter_warehouse.reading.sandbox import run_sql
 from runmeter_web.pages.frame import Context, filters
@@ -35,7 +36,7 @@ def show(request: Request, reader: Reader) -> Context:
     # A link from another site fills the console in, and the reader decides whether to run it.
     if sql.strip() and not from_elsewhere(request):
         try:
-            context["answer"] = run_sql(reader.warehouse, sql, reader.allowance, limit=SHOWN_ROWS + 1)
+            context["answer"] = run_sql(reader.warehouse, sql, reader.budget, limit=SHOWN_ROWS + 1)
         except QueryError as error:
             context |= {"error": str(error), "status_code": 400}
     return context | {"most": SHOWN_ROWS}
@@ -43,7 +44,7 @@ def show(request: Request, reader: Reader) -> Context:
 
 def dead_letters(request: Request, reader: Reader) -> Context:
     offset = filters(request, "recent_dead_letters", "offset")
-    return {"letters": reader.ask("recent_dead_letters", **offset, limit=DEAD_LETTERS)}
+    return {"letters": reader.query("recent_dead_letters", **offset, limit=DEAD_LETTERS)}
 
 
 def export(request: Request, reader: Reader) -> Response:
@@ -55,14 +56,14 @@ def export(request: Request, reader: Reader) -> Response:
         parameters = parameters_in(request, name := named_in_path(request))
         if parameters.get("limit", 0) is None:
             parameters["limit"] = MAX_ROWS + 1
-        rows = reader.ask(name, **parameters)
+        rows = reader.query(name, **parameters)
     else:
         name, rows = (
             "query",
-            run_sql(reader.warehouse, request.query_params.get("q", ""), reader.allowance).data,
+            run_sql(reader.warehouse, request.query_params.get("q", ""), reader.budget).data,
         )
     if name == "run_records":
-        reader.allowance.spend(sum(row["record"].count(",") + 1 for row in rows), 0)
+        reader.budget.spend(sum(row["record"].count(",") + 1 for row in rows), 0)
         rows = [json_object(row["record"]) for row in rows]
     write_csv(rows, text := io.StringIO())
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}.csv"'}

@@ -15,6 +15,7 @@ from runmeter_warehouse.catalog import ParameterError
 from runmeter_warehouse.reading.reader import Reader, respond
 from runmeter_web.problems import EXPECTED, describe
 from runmeter_web.rendering import here, render
+from runmeter_web.sessions import sessions_of
 
 Context = dict[str, Any]
 
@@ -27,7 +28,7 @@ def page(path: str, template: str, view: Callable[[Request, Reader], Context | R
 
     def endpoint(request: Request) -> Response:
         try:
-            if not request.app.state.sessions.admits(request):
+            if not sessions_of(request.app.state.tokens).admits(request):
                 return sign_in_form(request, here(request))
             return respond(request, lambda reader: response(request, reader))
         except EXPECTED as error:
@@ -87,5 +88,5 @@ def window_end(request: Request, reader: Reader, length: timedelta) -> datetime:
     if asked:
         return asked
     now = datetime.now(UTC)
-    latest: datetime = next((row["began_at"] for row in reader.ask("latest_run")), now)
+    latest: datetime = next((row["began_at"] for row in reader.query("latest_run")), now)
     return (latest if now - latest > length else max(now, latest)) + timedelta(seconds=1)

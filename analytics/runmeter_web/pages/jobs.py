@@ -24,7 +24,7 @@ def show_all(request: Request, reader: Reader) -> Context:
     until = window_end(request, reader, timedelta())
     chosen = filters(request, "jobs", "name", "offset")
     return {
-        "jobs": reader.ask("jobs", since=until - length, until=until, limit=PAGE, **chosen),
+        "jobs": reader.query("jobs", since=until - length, until=until, limit=PAGE, **chosen),
         "until": until,
     }
 
@@ -40,7 +40,7 @@ def show_one(request: Request, reader: Reader) -> Context:
     # A replay skips work, so its times and counts say nothing of the job's.
     firsts = [run for run in reversed(runs) if run["replay_of"] is None]
     first_ids = [run["run_id"] for run in firsts]
-    statistics = reader.ask("job_statistics", run_ids=run_ids)
+    statistics = reader.query("job_statistics", run_ids=run_ids)
     timed = [run for run in firsts if run["duration_ms"] is not None]
     latest = next((run for run in reversed(firsts) if run["status"] != "running"), runs[0])
     until = runs[0]["began_at"] + timedelta(seconds=1)
@@ -56,12 +56,12 @@ def show_one(request: Request, reader: Reader) -> Context:
             ],
             "levels": {"p50": statistics[0]["p50_ms"], "p95": statistics[0]["p95_ms"]},
         },
-        "steps": _by_name("times", firsts, reader.ask("job_step_times", run_ids=first_ids)),
-        "children": _by_name("times", firsts, reader.ask("job_child_times", run_ids=first_ids)),
-        "volumes": _by_name("volumes", firsts, reader.ask("job_volumes", run_ids=first_ids)),
+        "steps": _by_name("times", firsts, reader.query("job_step_times", run_ids=first_ids)),
+        "children": _by_name("times", firsts, reader.query("job_child_times", run_ids=first_ids)),
+        "volumes": _by_name("volumes", firsts, reader.query("job_volumes", run_ids=first_ids)),
         "latest": latest,
-        "meters": reader.about("run_meters", [latest["run_id"]]),
-        "events": reader.ask(
+        "meters": reader.query_by_ids("run_meters", [latest["run_id"]]),
+        "events": reader.query(
             "log_search", run_ids=run_ids, levels=["warning", "error", "critical"], limit=10
         ),
         **outcomes_by_day(reader, max(since, until - 400 * DAY), until, job=job, project=chosen["project"]),

@@ -14,7 +14,7 @@ def show(request: Request, reader: Reader) -> Context:
     only_lines = {"levels": levels(request), **filters(request, "log_search", "before")}
     searching = any([chosen["words"], chosen["job"], *only_lines.values()])
     return {
-        "lines": reader.ask("log_search", **chosen, **only_lines, limit=PAGE) if searching else None,
-        "causes": reader.ask("failure_causes", **chosen),
-        "choices": reader.ask("run_filters")[0],
+        "lines": reader.query("log_search", **chosen, **only_lines, limit=PAGE) if searching else None,
+        "causes": reader.query("failure_causes", **chosen),
+        "choices": reader.query("run_filters")[0],
     }

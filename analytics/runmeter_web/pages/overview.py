@@ -22,13 +22,13 @@ def show(request: Request, reader: Reader) -> Context:
     now = datetime.now(UTC)
     until = window_end(request, reader, DAY)
     since = until - DAY
-    bars = reader.ask("timeline", since=since, until=until)
+    bars = reader.query("timeline", since=since, until=until)
     mark_resolved(reader, bars)
-    night = reader.ask("outcomes", since=since, until=until, interval_s=int(DAY.total_seconds()))
+    night = reader.query("outcomes", since=since, until=until, interval_s=int(DAY.total_seconds()))
     return {
-        "incidents": reader.ask("open_incidents"),
-        "freshness": reader.ask("freshness"),
-        "refused": reader.ask("dead_letter_count", since=now - DAY)[0]["refused"],
+        "incidents": reader.query("open_incidents"),
+        "freshness": reader.query("freshness"),
+        "refused": reader.query("dead_letter_count", since=now - DAY)[0]["refused"],
         "since": since,
         "until": until,
         "is_current": until >= now,
@@ -44,7 +44,7 @@ def show(request: Request, reader: Reader) -> Context:
 def outcomes_by_day(reader: Reader, since: datetime, until: datetime, **job: str | None) -> Context:
     """Whole days, in any zone: the chart leaves out the day in which its data begins."""
     since, until = _on_the_hour(since - DAY), _on_the_hour(until) + timedelta(hours=1, microseconds=-1)
-    rows = reader.ask("outcomes", since=since, until=until, interval_s=QUARTER_HOUR_S, **job)
+    rows = reader.query("outcomes", since=since, until=until, interval_s=QUARTER_HOUR_S, **job)
     series = {status: [(row["time"], row[status]) for row in rows if row[status]] for status in STATUSES}
     return {
         "outcomes": rows,
@@ -58,7 +58,9 @@ def _lanes(reader: Reader, bars: list[Row]) -> list[tuple[int, list[Row]]]:
     for bar in bars:
         lanes[bar["project"], bar["job"]].append(bar)
     rank = {job: number for number, job in enumerate(lanes)}
-    above = ancestors_of(reader, reader.about("runs_by_id", (lane[0]["run_id"] for lane in lanes.values())))
+    above = ancestors_of(
+        reader, reader.query_by_ids("runs_by_id", (lane[0]["run_id"] for lane in lanes.values()))
+    )
     placed = []
     for lane in lanes.values():
         line = [*reversed(above.get(lane[0]["run_id"], [])), lane[0]]

@@ -37,10 +37,10 @@ def show(request: Request, reader: Reader) -> Context:
         "scale": Scale(min(times), max(times)),
         "meters": [meter for _, node in nodes for meter in node.meters],
         "child_jobs": {node.run_id: node.name for _, node in nodes[1:] if node.kind == "run"},
-        "summaries": [_table(row) for row in reader.ask("run_summaries", run_id=run_id)],
-        "doubts": reader.ask("run_doubts", run_id=run_id),
-        "notes": [row["note"] for row in reader.ask("run_verdict", run_id=run_id)],
-        "journal": reader.ask("run_journal", run_id=run_id),
+        "summaries": [_table(row) for row in reader.query("run_summaries", run_id=run_id)],
+        "doubts": reader.query("run_quality_incidents", run_id=run_id),
+        "notes": [row["note"] for row in reader.query("run_skipped_checks", run_id=run_id)],
+        "journal": reader.query("run_journal", run_id=run_id),
         **_logs(request, reader, run_id),
     }
 
@@ -56,7 +56,7 @@ def _root_cause(reader: Reader, root: Node) -> Context | None:
     culprit = path[-1]
     # Some tools give times to the second, and log the error just after the end.
     until = culprit.end + timedelta(seconds=1) if culprit.end else None
-    lines = reader.ask(
+    lines = reader.query(
         "run_logs", run_id=culprit.run_id, backwards=True, until=until, limit=LINES_BEFORE_A_FAILURE
     )
     return {"path": path, "message": tree.reason_for(reader, culprit), "lines": lines}
@@ -64,12 +64,12 @@ def _root_cause(reader: Reader, root: Node) -> Context | None:
 
 def _logs(request: Request, reader: Reader, run_id: str) -> Context:
     chosen = {"run_id": run_id, "levels": levels(request), **filters(request, "run_logs", "step")}
-    counts = reader.ask("run_log_counts", run_id=run_id)
+    counts = reader.query("run_log_counts", run_id=run_id)
     by_level: Counter[str] = Counter()
     for row in counts:
         by_level[row["level"]] += row["lines"]
     after, before = (parameter(request, name, "Array(Int64)") for name in ("after", "before"))
-    lines = reader.ask("run_logs", **chosen, backwards=not after, beyond=after or before, limit=LINES + 1)
+    lines = reader.query("run_logs", **chosen, backwards=not after, beyond=after or before, limit=LINES + 1)
     more = len(lines) > LINES
     return {
         "lines": lines[:LINES] if after else lines[:LINES][::-1],

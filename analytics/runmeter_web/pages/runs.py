@@ -18,6 +18,6 @@ def show(request: Request, reader: Reader) -> Context:
     return {
         "runs": runs,
         "has_more": has_more,
-        "choices": reader.ask("run_filters")[0],
+        "choices": reader.query("run_filters")[0],
         "statuses": listing.STATUSES,
     }

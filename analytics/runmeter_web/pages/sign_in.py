@@ -10,13 +10,13 @@ from starlette.responses import RedirectResponse, Response
 from runmeter_server.gateway.bodies import read_body
 from runmeter_web.pages.frame import sign_in_form
 from runmeter_web.rendering import HEADERS
-from runmeter_web.sessions import from_elsewhere
+from runmeter_web.sessions import from_elsewhere, sessions_of
 
 MAX_FORM_BYTES = 200_000
 
 
 def by_link(request: Request) -> Response:
-    sessions, code = request.app.state.sessions, request.query_params.get("code", "")
+    sessions, code = sessions_of(request.app.state.tokens), request.query_params.get("code", "")
     response = RedirectResponse("/", 303, HEADERS)
     if token := sessions.redeem(code):
         sessions.begin(request, response, token)
@@ -34,14 +34,14 @@ async def by_token(request: Request) -> Response:
     if not request.app.state.tokens.allows(token, "read"):
         return sign_in_form(request, destination, "That is not the read token.")
     response = RedirectResponse(destination, 303, HEADERS)
-    request.app.state.sessions.begin(request, response, token)
+    sessions_of(request.app.state.tokens).begin(request, response, token)
     return response
 
 
 def leave(request: Request) -> Response:
     _refuse_other_sites(request)
     response = RedirectResponse("/", 303, HEADERS)
-    request.app.state.sessions.end(request, response)
+    sessions_of(request.app.state.tokens).end(request, response)
     return response
 
 
