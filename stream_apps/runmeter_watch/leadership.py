@@ -1,4 +1,4 @@
-"""Run the watch in exactly one process."""
+"""Run the watch in exactly one process, the leader. This is all that a server needs of the watch."""
 
 import socket
 import threading
@@ -8,9 +8,10 @@ from datetime import timedelta
 
 from runmeter_common.clock import utc_now
 from runmeter_schemas.identity import content_id
-from runmeter_streams.bursts import BURST
+from runmeter_streams.bursts import BURST  # TRANSITION
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance.purge_watch import Purges
+from runmeter_watch.bursts import Burst
 from runmeter_watch.service import LeadershipLost, Watch, stored_state
 from runmeter_watch.setup import load_setup
 
@@ -19,32 +20,52 @@ LEASE = timedelta(seconds=60)
 
 
 class Leadership:
-    """`chosen` says whether it is this worker's turn. With no Kafka to choose, a lease in the store does."""
+    """Keeps a `Watch` for as long as `is_leader()` or, without that, for as long as it holds a stored lease.
 
-    def __init__(self, warehouse: Warehouse, chosen: Callable[[], bool] | None) -> None:
+    Any thread may call any method. Raises SettingError if runmeter.toml has a mistake.
+    """
+
+    def __init__(self, warehouse: Warehouse, is_leader: Callable[[], bool] | None) -> None:
         self.warehouse = warehouse
         self.setup = load_setup(warehouse.settings)
-        self.chosen = chosen or self._holds_lease
-        self.keeper = content_id(socket.gethostname(), str(warehouse.settings.home), self.setup.url)
+        self.is_leader = is_leader or self._holds_lease
+        self.leader_id = content_id(socket.gethostname(), str(warehouse.settings.home), self.setup.url)
         self.watch: Watch | None = None
-        self.relieved = threading.Event()  # another process may have taken over, even in mid-check
+        self.revoked = threading.Event()
+        self.relieved = self.revoked  # TRANSITION
+        self.chosen: Callable[[], bool] = lambda: True  # TRANSITION
+        self.burst = Burst()
+        self.burst = BURST  # type: ignore[assignment]  # TRANSITION
         self.lock = threading.RLock()
         self.purges = Purges(warehouse)
 
+    def on_batch_stored(self, events: int) -> None:
+        """This process has stored a batch of this many events. Never blocks."""
+        self.burst.note(events, time.monotonic())
+        if watch := self.watch:
+            watch.events_stored = True
+
+    def on_revoke(self) -> None:
+        """Another process may have become the leader. Never blocks, and stops a check that is under way."""
+        self.revoked.set()
+
     def check(self) -> None:
+        """Run one check, if this process leads and there may be work. Call it every CHECK_INTERVAL_S."""
         with self.lock:
-            if self.relieved.is_set():
+            if not self.chosen():  # TRANSITION
+                return  # TRANSITION
+            if self.revoked.is_set():
                 self.resign()
-                self.relieved.clear()
-            if not self.chosen():
+                self.revoked.clear()
+            if not self.is_leader():
                 self.resign()
                 return
-            if BURST.is_on(time.monotonic()) or (self.watch and not self.watch.has_work()):
+            if self.burst.is_on(time.monotonic()) or (self.watch and not self.watch.has_work()):
                 return
             try:
                 with self.purges.heeded(forget=self.resign):
                     self.watch = self.watch or Watch(
-                        self.warehouse, self.setup, utc_now, self.keeper, self.relieved
+                        self.warehouse, self.setup, utc_now, self.leader_id, self.revoked
                     )
                     self.watch.check()
             except LeadershipLost:
@@ -54,11 +75,17 @@ class Leadership:
                 raise
 
     def resign(self) -> None:
+        """Drop the watch and all that it remembers. A later check may start another from the store."""
         with self.lock:
             if self.watch:
                 self.watch.close()
             self.watch = None
 
+    def close(self) -> None:
+        """Resign for good, once the check that is under way has ended."""
+        self.is_leader = lambda: False
+        self.resign()
+
     def _holds_lease(self) -> bool:
         state = None if self.warehouse.embedded else stored_state(self.warehouse)
-        return state is None or state.keeper == self.keeper or utc_now() - state.saved_at > LEASE
+        return state is None or state.keeper == self.leader_id or utc_now() - state.saved_at > LEASE

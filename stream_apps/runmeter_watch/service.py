@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from runmeter_common.clock import Clock
-from runmeter_streams.metrics import EVENTS
+from runmeter_streams.metrics import EVENTS  # TRANSITION
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.containment import blames_an_item, cause_of, isolate
@@ -63,10 +63,6 @@ def stored_state(warehouse: Warehouse) -> State | None:
     return next(iter(records.read(warehouse, State, "watch_state")), None)
 
 
-def _events_written() -> float:
-    return sum(sample.value for metric in EVENTS.collect() for sample in metric.samples)
-
-
 class Watch:
     """Goes on from where the last one stopped. After any error, close it and make another."""
 
@@ -76,9 +72,9 @@ class Watch:
         setup: Setup,
         clock: Clock,
         keeper: str = "",
-        relieved: threading.Event | None = None,
+        revoked: threading.Event | None = None,
     ) -> None:
-        self.relieved = relieved or threading.Event()
+        self.revoked = revoked or threading.Event()
         self.warehouse = warehouse
         self.setup = setup
         self.config = setup.config
@@ -95,17 +91,20 @@ class Watch:
         self.piles: dict[str, Pile] = {}
         self.outbox = Outbox(warehouse, setup.destinations, self.set_aside, clock)
         self.examiner = RunMonitor(warehouse, setup)
-        self.events_written = 0.0  # by this process, before the last check
+        self.events_stored = False  # by this process, since the last check began
         self.rest_until = now
 
     def has_work(self) -> bool:
         """Whether a check could find anything. This costs no query."""
         resting = self.incidents.now <= self.clock() < self.rest_until
-        return not resting or _events_written() != self.events_written
+        written = sum(sample.value for metric in EVENTS.collect() for sample in metric.samples)  # TRANSITION
+        self.events_stored |= written != vars(self).get("written")  # TRANSITION
+        vars(self)["written"] = written  # TRANSITION
+        return self.events_stored or not resting
 
     def check(self) -> None:
         """Each write can be repeated, and the place is saved last, so a crash loses nothing."""
-        self.events_written = _events_written()
+        self.events_stored = False
         self.incidents.now = now = self.clock()
         # Before moving on, or an outage that has just ended would go unreported.
         troubles.note_lag(self.incidents, self.state.through, self.config)
@@ -156,10 +155,10 @@ class Watch:
 
     def _examine(self, run_ids: Sequence[str], moment: Moment) -> set[str]:
         """If it raises, the incidents are left as they were last saved."""
-        self._stop_if_relieved()
+        self._stop_if_revoked()
         try:
             examination = self.examiner.examine(run_ids, moment, self.incidents)
-            self._stop_if_relieved()
+            self._stop_if_revoked()
             self.outbox.put(examination.notices)
             self._announce()
             self.set_aside.release(examination.released)
@@ -174,7 +173,7 @@ class Watch:
 
     def _check_store(self) -> None:
         """Raises if a failure may be no run's fault."""
-        self._stop_if_relieved()
+        self._stop_if_revoked()
         self.warehouse.check_writes(_TABLES)
 
     def _set_aside(self, run_id: str, error: BaseException, retried: bool = False) -> None:
@@ -228,7 +227,7 @@ class Watch:
         if next(to_announce(self.incidents), None):
             self.incidents.refresh()
         due = sorted(to_announce(self.incidents), key=lambda one: one.last_at)
-        self._stop_if_relieved()
+        self._stop_if_revoked()
         for index, error in isolate(len(due), lambda some: self._alert(due[some]), self._check_store):
             self._set_aside(due[index].run_id or "", error)
         for incident in due:
@@ -245,12 +244,12 @@ class Watch:
             ]
         self.outbox.put(entries)
 
-    def _stop_if_relieved(self) -> None:
-        if self.relieved.is_set():
+    def _stop_if_revoked(self) -> None:
+        if self.revoked.is_set():
             raise LeadershipLost
 
     def _save_place(self, now: datetime) -> None:
-        self._stop_if_relieved()
+        self._stop_if_revoked()
         self.state.keeper = self.keeper
         self.state.stored_after = self.arrivals.after
         self.state.lag_limit_s = self.config.lag_limit.total_seconds()

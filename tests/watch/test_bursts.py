@@ -1,4 +1,4 @@
-from runmeter_streams.bursts import Burst
+from runmeter_watch.bursts import Burst
 
 
 def waits(batches):

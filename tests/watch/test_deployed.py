@@ -99,7 +99,7 @@ def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehou
 
     def examine_during_a_handover(*arguments):
         seen = examine(*arguments)
-        slow.relieved.set()
+        slow.on_revoke()
         put(warehouse, run("load", datetime.now(UTC), "failure", id="third"))
         successor.check()
         return seen

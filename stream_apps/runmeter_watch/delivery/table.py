@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql, mysql
 
+from runmeter_common.database_url import with_default_driver
 from runmeter_common.settings import SettingError, Settings
 from runmeter_watch.config import Subscription
 from runmeter_watch.delivery.destinations import Destination, Refused
@@ -35,9 +36,7 @@ class Table(Destination):
     def __init__(self, settings: Settings, place: str, given: Subscription) -> None:
         super().__init__(settings, place)
         try:
-            url = sa.make_url(self.secrets.secret("database", str(given.database)))
-            if url.drivername in ("mysql", "mariadb"):
-                url = url.set(drivername=f"{url.drivername}+pymysql")
+            url = with_default_driver(sa.make_url(self.secrets.secret("database", str(given.database))))
             if url.get_backend_name() == "sqlite":
                 url = url.set(database=str(settings.home / (url.database or "runs.db")))
             self.engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
