@@ -100,7 +100,7 @@ def create_worker(
     if works:
         group = consumer_group(warehouse)
         ingest = ConsumerLoop(settings, warehouse, group) if kafka else None
-        duty = Leadership(warehouse, (lambda: ingest.owns_first_partition) if ingest else None)
+        duty = Leadership(settings, warehouse, (lambda: ingest.owns_first_partition) if ingest else None)
         if ingest:
             ingest.on_revoke = duty.relieved.set
             app.add_dependency(ConsumerService(ingest))

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from runmeter_common.clock import utc_now
+from runmeter_common.settings import Settings
 from runmeter_schemas.identity import content_id
 from runmeter_streams.bursts import BURST  # TRANSITION
 from runmeter_warehouse.connection import Warehouse
-from runmeter_warehouse.maintenance.purge_watch import Purges
+from runmeter_warehouse.maintenance.delete_from_watch import ErasureGuard
 from runmeter_watch.bursts import Burst
 from runmeter_watch.service import LeadershipLost, Watch, stored_state
 from runmeter_watch.setup import load_setup
@@ -25,11 +26,13 @@ class Leadership:
     Any thread may call any method. Raises SettingError if runmeter.toml has a mistake.
     """
 
-    def __init__(self, warehouse: Warehouse, is_leader: Callable[[], bool] | None) -> None:
+    def __init__(
+        self, settings: Settings, warehouse: Warehouse, is_leader: Callable[[], bool] | None
+    ) -> None:
         self.warehouse = warehouse
-        self.setup = load_setup(warehouse.settings)
+        self.setup = load_setup(settings)
         self.is_leader = is_leader or self._holds_lease
-        self.leader_id = content_id(socket.gethostname(), str(warehouse.settings.home), self.setup.url)
+        self.leader_id = content_id(socket.gethostname(), str(settings.home), self.setup.url)
         self.watch: Watch | None = None
         self.revoked = threading.Event()
         self.relieved = self.revoked  # TRANSITION
@@ -37,7 +40,7 @@ class Leadership:
         self.burst = Burst()
         self.burst = BURST  # type: ignore[assignment]  # TRANSITION
         self.lock = threading.RLock()
-        self.purges = Purges(warehouse)
+        self.erasure_guard = ErasureGuard(warehouse)
 
     def on_batch_stored(self, events: int) -> None:
         """This process has stored a batch of this many events. Never blocks."""
@@ -63,7 +66,7 @@ class Leadership:
             if self.burst.is_on(time.monotonic()) or (self.watch and not self.watch.has_work()):
                 return
             try:
-                with self.purges.heeded(forget=self.resign):
+                with self.erasure_guard.checking(forget=self.resign):
                     self.watch = self.watch or Watch(
                         self.warehouse, self.setup, utc_now, self.leader_id, self.revoked
                     )

@@ -8,7 +8,7 @@ import msgspec
 
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
-from runmeter_warehouse.maintenance.copies import BLANK
+from runmeter_warehouse.maintenance.record_copies import BLANK
 from runmeter_warehouse.uptime import Interval
 from runmeter_watch.delivery.notices import Bodies, Notice, intervals_passed, notices_due
 from runmeter_watch.delivery.queues import Entry

@@ -98,7 +98,7 @@ class Rig:
         )
 
     def note(self, message):
-        return [row["note"] for row in self.warehouse.query("run_verdict", run_id=message.run.id)]
+        return [row["note"] for row in self.warehouse.query("run_skipped_checks", run_id=message.run.id)]
 
     def letters(self):
         """The origin and reason of each of the watch's dead letters."""

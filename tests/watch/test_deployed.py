@@ -74,7 +74,7 @@ def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_pat
         for name in "ab":
             settings = Settings({"HOME": str(tmp_path / name), "CLICKHOUSE": clickhouse})
             migrate(warehouse := stack.enter_context(closing(Warehouse(settings))))
-            duties.append(leadership.Leadership(warehouse, None))
+            duties.append(leadership.Leadership(settings, warehouse, None))
             stack.callback(duties[-1].resign)
         first, second = duties
         monkeypatch.setattr(leadership, "LEASE", HOUR)
@@ -91,7 +91,7 @@ def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_pat
 
 
 def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehouse, monkeypatch):
-    slow, successor = (leadership.Leadership(warehouse, lambda: True) for _ in range(2))
+    slow, successor = (leadership.Leadership(warehouse.settings, warehouse, lambda: True) for _ in range(2))
     put(warehouse, run("load", datetime.now(UTC), "failure", id="first"))
     slow.check()
     put(warehouse, run("load", datetime.now(UTC), "failure", id="second"))

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from runmeter_examples.history import generate
 from runmeter_server.admin.dismissals import dismiss
-from runmeter_warehouse.maintenance.copies import BLANK
-from runmeter_warehouse.maintenance.erase import delete_tombstoned, write_tombstones
+from runmeter_warehouse.maintenance.delete_tombstoned import delete_tombstoned
+from runmeter_warehouse.maintenance.record_copies import BLANK
+from runmeter_warehouse.maintenance.tombstones import write_tombstones
 from runmeter_watch.incidents.findings import Attempt, finding, way_of_failing
 from runmeter_watch.incidents.tracker import Incidents
 from runmeter_watch.runs import Job

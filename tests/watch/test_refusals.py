@@ -9,8 +9,8 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from runmeter_warehouse.maintenance.erase import delete_tombstoned
-from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
+from runmeter_warehouse.maintenance.delete_tombstoned import delete_tombstoned
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_runs
 from runmeter_watch.delivery import destinations
 from tests.support.server import eventually
 from tests.watch.rig import SECOND, run

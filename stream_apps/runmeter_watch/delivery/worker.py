@@ -17,8 +17,9 @@ import msgspec
 
 from runmeter_common.clock import Clock
 from runmeter_warehouse import records
-from runmeter_warehouse.connection import Warehouse, WarehouseError
+from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.containment import blames_an_item, isolate
+from runmeter_warehouse.errors import WarehouseError
 from runmeter_watch.dead_letters import SetAside
 from runmeter_watch.delivery.destinations import Destination
 from runmeter_watch.delivery.queues import Item, waiting
