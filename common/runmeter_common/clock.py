@@ -1,8 +1,9 @@
 """The time, from a function that a test can replace."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
+UTC = timezone.utc  # Python 3.10 has no datetime.UTC
 Clock = Callable[[], datetime]
 
 

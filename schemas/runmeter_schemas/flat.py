@@ -1,7 +1,7 @@
 """Flat JSON events: one object with the run's and the event's fields side by side."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +11,7 @@ from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_schemas.identity import content_id, content_number
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _POSITION_BITS = 20
 _JSON_VALUED = ("data", "details", "bands")
 

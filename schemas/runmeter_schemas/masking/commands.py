@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from runmeter_schemas.masking.names import Place, Secrecy, is_option, is_secret, secrecy_of
-from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
+from runmeter_schemas.patterns import pattern_of
 
 _BETWEEN = "\x1f"  # stands between two arguments, so that one pattern reads both -pX and -p X
 _REST = f"[^{_BETWEEN}]+"

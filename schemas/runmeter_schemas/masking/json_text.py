@@ -19,8 +19,8 @@ from runmeter_schemas.masking.names import (
     secrecy_of,
     secrecy_within,
 )
-from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
+from runmeter_schemas.patterns import pattern_of
 
 _IN_STRING = r"""(?:[^"\\]++|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"""
 _CUT_ESCAPE = r"(?:\\(?:u[\da-fA-F]{0,3})?)?"

@@ -19,8 +19,8 @@ from runmeter_schemas.masking.names import (
     secrecy_of,
     secrecy_within,
 )
-from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
+from runmeter_schemas.patterns import pattern_of
 
 _SPACE = r"(?:\s|\\[nrt])"
 _GAP = rf"{_SPACE}{{0,80}}+"

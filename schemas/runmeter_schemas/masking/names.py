@@ -4,7 +4,7 @@ import re
 from enum import Enum, IntEnum, auto
 from functools import lru_cache
 
-from runmeter_schemas.masking.patterns import pattern_of
+from runmeter_schemas.patterns import pattern_of
 
 
 class Secrecy(IntEnum):

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runmeter_schemas.masking.names import looks_made_up
-from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.spans import Span
+from runmeter_schemas.patterns import pattern_of
+
+_PHRASE = pattern_of(r"(?:(?:[a-z]{1,14}+\d{0,2}+|\d{1,8}+)(?:[-_.]|$))++")
 
 
 class Shape(NamedTuple):
@@ -29,9 +31,7 @@ def _token(hint: str, prefix: str, rest: str = r"[A-Za-z0-9_-]{20,}") -> Shape:
 
 def _is_no_phrase(token: str) -> bool:
     """As sk-learn-model-training-nightly-2027 is."""
-    return not re.fullmatch(r"(?:(?:[a-z]{1,14}+\d{0,2}+|\d{1,8}+)(?:[-_.]|$))++", token) or token.startswith(
-        "xox"
-    )
+    return not _PHRASE.fullmatch(token) or token.startswith("xox")
 
 
 def _is_a_login(encoded: str) -> bool:

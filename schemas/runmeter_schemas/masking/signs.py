@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from runmeter_schemas.masking import commands, named_values
-from runmeter_schemas.masking.patterns import pattern_of
 from runmeter_schemas.masking.shapes import PHRASES, TOKENS
 from runmeter_schemas.masking.spans import Finder
+from runmeter_schemas.patterns import pattern_of
 
 _SIGNS: list[tuple[str, str, Finder]] = [
     *((hint, sign, named_values.named_values) for hint, sign in named_values.SIGNS),
