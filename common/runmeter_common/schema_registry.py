@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from runmeter_common import http_client
-from runmeter_common.settings import SettingError, Settings
+from runmeter_common.settings import Settings
 from runmeter_schemas import topics
 from runmeter_schemas.codec import AVRO_SCHEMA_PATH, REGISTRY_MARKER, avro_prefix
 
@@ -23,8 +23,6 @@ class SchemaRegistry:
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise SettingError("RUNMETER_SCHEMA_REGISTRY must look like https://user:password@host:8081")
         self.url = url.rstrip("/")
         self.headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
         if parts.username:
@@ -34,7 +32,7 @@ class SchemaRegistry:
 
     @classmethod
     def of(cls, settings: Settings) -> "SchemaRegistry | None":
-        return cls(url) if (url := settings.get("SCHEMA_REGISTRY")) else None
+        return cls(settings.schema_registry) if settings.schema_registry else None
 
     def frame(self, payload: bytes, deadline: float = math.inf) -> bytes:
         """An Avro message in the registry's framing. Anything else is returned as it is.
@@ -44,7 +42,7 @@ class SchemaRegistry:
         if not payload.startswith(avro_prefix()):
             return payload
         if not self._prefix:
-            self._prefix = REGISTRY_MARKER + self._own_id(deadline).to_bytes(4)
+            self._prefix = REGISTRY_MARKER + self._own_id(deadline).to_bytes(4, "big")
         return self._prefix + payload[len(avro_prefix()) :]
 
     def schema(self, schema_id: int) -> dict[str, Any] | None:
