@@ -1,20 +1,18 @@
-"""Runs, meters and log lines in words, the same in the terminal and on the pages."""
+"""Runs, meters, durations and log lines in words, the same in the terminal, in alerts and on the pages."""
 
 import csv
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, TextIO, get_args
+from typing import Any, TextIO
 
 import msgspec
 
-from runmeter_common.text import duration_text, spreadsheet_safe
-from runmeter_schemas.events import Level
+from runmeter_schemas.levels import LEVELS as LEVELS
 
-LEVELS: tuple[str, ...] = get_args(Level)
 STATUS_ICONS = {"success": "✓", "failure": "✗", "stopped": "■", "running": "▶", "lost": "?", "reused": "↺"}
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _RANDOM_ID = re.compile(r"[0-9a-f]{16,}|[0-9a-f]{8}-[0-9a-f]{4}-(?P<version>[0-9a-f])[0-9a-f-]{21}")
 
 
@@ -72,9 +70,16 @@ def signed_duration(milliseconds: float | None) -> str:
 
 
 def span_of(text: str) -> timedelta | None:
-    """Such as 90m, 12h, 7d or 2w, up to a century."""
-    match = re.fullmatch(r"(\d{1,7}) ?([mhdw])", text.lower())
-    return min(timedelta(**{_UNITS[match[2]]: int(match[1])}), timedelta(days=36_500)) if match else None
+    """A duration such as 45s, 1h30m, 7d or 2w, up to a century. None if the text is no duration."""
+    if not re.fullmatch(r"(\s*\d{1,7}\s*[smhdw])+\s*", text := text.lower()):
+        return None
+    seconds = sum(int(amount) * _SECONDS[unit] for amount, unit in re.findall(r"(\d+)\s*([smhdw])", text))
+    return timedelta(seconds=min(seconds, 36_500 * _SECONDS["d"]))
+
+
+def one_line(text: str | None, width: int = 100) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
@@ -104,3 +109,24 @@ def json_object(text: str | None) -> dict[str, Any]:
 
 def traceback_of(data: str | None) -> str:
     return str(json_object(data).get("traceback") or "").rstrip()
+
+
+def duration_text(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return ""
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    if milliseconds < 59_950:
+        return f"{milliseconds / 1000:.1f} s"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {seconds:02} s"
+
+
+def spreadsheet_safe(value: object) -> object:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    if isinstance(value, str) and (
+        value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))
+    ):
+        return f"'{value}"
+    return value

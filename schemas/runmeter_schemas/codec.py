@@ -57,6 +57,19 @@ def encode_record(message: Any) -> bytes:
     return avro_prefix() + body.getvalue()
 
 
+def message_in(payload: bytes) -> Message | None:
+    """What this release encoded, in either format. None for anything else."""
+    try:
+        if not payload.startswith(AVRO_MARKER):
+            return msgspec.json.decode(payload, type=Message)
+        import fastavro
+
+        body = io.BytesIO(payload.removeprefix(avro_prefix()))
+        return msgspec.convert(fastavro.schemaless_reader(body, avro_schema()), Message)
+    except Exception:  # fastavro has no error type of its own
+        return None
+
+
 def encode_within_limit(message: Message, format: Format = "json") -> Iterator[bytes]:
     """Split a message until each piece fits. A lone event that is too large comes out as it is."""
     payload = encode(message, format)
@@ -71,12 +84,12 @@ def encode_within_limit(message: Message, format: Format = "json") -> Iterator[b
 
 def join_frames(payloads: Iterable[bytes]) -> bytes:
     """Several messages in one HTTP body, each after its length in four big-endian bytes."""
-    return b"".join(len(payload).to_bytes(4) + payload for payload in payloads)
+    return b"".join(len(payload).to_bytes(4, "big") + payload for payload in payloads)
 
 
 def split_frames(body: bytes) -> Iterator[bytes]:
     position = 0
     while position < len(body):
         start = position + 4
-        position = start + int.from_bytes(body[position:start])
+        position = start + int.from_bytes(body[position:start], "big")
         yield body[start:position]

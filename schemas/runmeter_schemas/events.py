@@ -11,6 +11,8 @@ Kind = Literal[
 Outcome = Literal["success", "failure", "stopped", "reused"]
 Level = Literal["trace", "debug", "detailed", "info", "minimal", "warning", "error", "critical"]
 
+TIMEZONE_CLASH = "timezone_clash"  # rows of a run that was stored with another time zone
+
 
 class RunHeader(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """What is known of a run. Messages of one run may each know a different share of it."""
@@ -79,3 +81,6 @@ class DeadLetter(Struct, frozen=True):
     reason: str
     payload: bytes
     source: str = "events"  # which reader refused it
+    code: str | None = None  # for programs, such as TIMEZONE_CLASH; `reason` is for people
+    arrival_key: str | None = None  # of the Arrival that was refused, which a retry repeats
+    position: Long | None = None  # of that Arrival

@@ -11,10 +11,8 @@ else:
     def _compile(pattern: Any, flags: int) -> Any:
         import regex  # slow to load
 
-        # It numbers its flags in another way.
-        return regex.compile(
-            pattern, sum(regex.RegexFlag[flag.name] for flag in re.RegexFlag if flags & flag)
-        )
+        renumbered = sum(getattr(regex, str(flag.name)) for flag in re.RegexFlag if flags & flag)
+        return regex.compile(pattern, renumbered)
 
 
 class _Deferred:

@@ -1,6 +1,7 @@
 """Kafka topic names."""
 
 EVENTS = "runmeter.events"
-REFUSED = "runmeter.refused"  # refusals made outside the workers, on their way to `dead_letters`
+DEAD_LETTERS = "runmeter.refused"  # those made outside the workers, on their way to the store
+REFUSED = DEAD_LETTERS
 RUNS = "runmeter.runs"
 RAW_PREFIX = "runmeter.raw."
