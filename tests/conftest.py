@@ -31,6 +31,20 @@ for number, usual in {
 REAL_CLICKHOUSE = os.environ.get("RUNMETER_TEST_CLICKHOUSE")
 
 
+SLOW_FIXTURES = {
+    *("server", "own_server", "site", "launch", "route", "host"),
+    *("kafka", "broker", "clickhouse", "clickhouse_front", "mariadb", "browser"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts other processes is slow, and `-m 'not slow'` leaves it out."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
