@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from runmeter._delivery import disk_usage, segments
-from runmeter_cli import admin, spools
-from runmeter_common import http_client, senders
+from runmeter_cli import own_store, spools
+from runmeter_common import extras, http_client, senders
 from runmeter_common.diagnosis import Diagnosis
 from runmeter_common.schema_registry import SchemaRegistry
 from runmeter_common.settings import KNOWN, LOCAL_KAFKA, OPEN_ENDED, PREFIX, Scope, SettingError, Settings
@@ -33,12 +33,12 @@ def check_all(settings: Settings) -> Iterator[Diagnosis]:
     yield from _check_registry(settings)
     answers = False
     # A job host that publishes to Kafka, or a worker's host, may have no server to ask.
-    if settings.get("URL") or settings.is_own_server or not settings.kafka:
+    if settings.url_is_set or settings.is_own_server or not settings.kafka:
         yield (server := _check_server(settings))
         answers = server.status == "ok"
     if answers and (findings := _ask_server(settings)):
         yield from findings
-    elif admin.has_own_store(settings) and (settings.get("CLICKHOUSE") or not answers):
+    elif own_store.exists(settings) and (settings.clickhouse or not answers):
         yield from _check_own_store(settings)
     elif settings.kafka:
         from runmeter_server.doctor.kafka import check_kafka
@@ -49,17 +49,14 @@ def check_all(settings: Settings) -> Iterator[Diagnosis]:
 def _check_settings(settings: Settings) -> Iterator[Diagnosis]:
     for name, value in sorted(settings.values.items()):
         if name not in KNOWN and not name.startswith(OPEN_ENDED):
-            guess = "".join(f". Is it {PREFIX}{one}?" for one in difflib.get_close_matches(name, KNOWN, 1))
+            guess = "".join(f". Is it {PREFIX}{near}?" for near in difflib.get_close_matches(name, KNOWN, 1))
             yield Diagnosis("settings", "warning", f"{PREFIX}{name} is not a setting{guess}")
         elif name.endswith("_TOKEN") and name in KNOWN and len(value) < _SHORTEST_TOKEN:
             yield Diagnosis("settings", "warning", f"{PREFIX}{name} is short enough to guess")
-    try:
-        url = urlsplit(settings.url)
-        # Each checks its own setting.
-        _ = settings.home, settings.format, settings.token("send"), SchemaRegistry.of(settings)
-    except SettingError as error:
-        yield Diagnosis("settings", "problem", str(error))
+    if problems := _setting_problems(settings):
+        yield from (Diagnosis("settings", "problem", problem) for problem in problems)
         return
+    url = urlsplit(settings.url)
     if url.scheme == "http" and not _is_loopback(url.hostname or ""):
         yield Diagnosis(
             "settings", "warning", "RUNMETER_URL is not https, so tokens cross the network in clear"
@@ -71,6 +68,16 @@ def _check_settings(settings: Settings) -> Iterator[Diagnosis]:
             and path.stat().st_mode & path.parent.stat().st_mode & 0o044
         ):
             yield Diagnosis("settings", "warning", f"other users may read {path}")
+
+
+def _setting_problems(settings: Settings) -> list[str]:
+    if not settings.problems:
+        try:
+            _ = settings.home  # the default one may not be found
+            extras.require_for(settings)
+        except SettingError as error:
+            return [str(error)]
+    return list(settings.problems.values())
 
 
 def _is_loopback(host: str) -> bool:
@@ -148,8 +155,8 @@ def _check_own_store(settings: Settings) -> list[Diagnosis]:
     from runmeter_server.doctor.server import check_server
 
     try:
-        with admin.opened_store(
-            settings.override(KAFKA="") if settings.get("KAFKA") == LOCAL_KAFKA else settings
+        with own_store.opened(
+            settings.override(KAFKA="") if settings.kafka_servers == LOCAL_KAFKA else settings
         ) as store:
             return check_server(store)
     except SettingError as error:

@@ -19,7 +19,7 @@ import click
 import filelock
 import platformdirs
 
-from runmeter_common.descriptors import open_private
+from runmeter_common.files import atomic_write
 from runmeter_common.senders import kafka_client
 from runmeter_common.settings import SCRAM, Settings
 
@@ -168,11 +168,9 @@ def _allow_scram(login: dict[str, str]) -> None:
 
 
 def _write_properties(path: Path, properties: Mapping[str, object]) -> None:
-    """For its owner alone, and renamed into place so that no job meets half of it."""
-    draft = path.with_suffix(".new")
-    with open(draft, "w", encoding="latin-1", errors="backslashreplace", opener=open_private) as file:
-        file.writelines(f"{name}={value}\n" for name, value in properties.items())
-    draft.replace(path)
+    text = "".join(f"{name}={value}\n" for name, value in properties.items())
+    with atomic_write(path) as file:
+        file.write(text.encode("latin-1", "backslashreplace"))
 
 
 def _java() -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from runmeter_cli import commands
+from runmeter_common.extras import MissingExtra
 from runmeter_common.http_client import ServerError
 from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import SettingError
@@ -48,7 +49,11 @@ class Commands(click.Group):
             found = ((name, self.get_command(ctx, name)) for name in names)
             with formatter.section(title):
                 formatter.write_dl(
-                    [(name.ljust(width), one.get_short_help_str(200)) for name, one in found if one]
+                    [
+                        (name.ljust(width), command.get_short_help_str(200))
+                        for name, command in found
+                        if command
+                    ]
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -60,9 +65,8 @@ class Commands(click.Group):
         except (SettingError, DeliveryError) as error:
             raise click.ClickException(str(error)) from error
         except ModuleNotFoundError as error:
-            raise click.ClickException(
-                f"{error}. This command needs the `server` extra: in a checkout, pip install '.[server]'"
-            ) from error
+            extra = "import" if ctx.invoked_subcommand == "import" else "server"
+            raise click.ClickException(str(MissingExtra(f"{error}. This command", extra))) from error
 
     @staticmethod
     def _modules() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Options that several server commands share."""
+"""Options that the commands which serve or change the store share."""
 
 import os
 import sys
@@ -15,6 +15,7 @@ port = click.option(
     show_default=True,
     help="0 takes any free one.",
 )
+yes = click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 kafka = click.option("--kafka", metavar="HOST:PORT", help="Bootstrap servers; RUNMETER_KAFKA by default.")
 clickhouse = click.option(
     "--clickhouse",
@@ -28,14 +29,14 @@ def server_settings(kafka: str | None, clickhouse: str | None) -> Settings:
         _restart_without(clickhouse)
     given = {"KAFKA": kafka, "CLICKHOUSE": clickhouse}
     settings = Settings.load().override(**{name: value for name, value in given.items() if value})
-    if (servers := settings.get("KAFKA")) and "/" in servers:
+    if "/" in (settings.kafka_servers or ""):
         raise SettingError("the Kafka address must look like host:9092, or several with commas between")
     return settings
 
 
 def _restart_without(url: str) -> None:
     """Every user of the machine can read a process's arguments, so move the URL to its environment."""
-    arguments = [one for one in sys.orig_argv if one not in ("--clickhouse", url, f"--clickhouse={url}")]
+    arguments = [word for word in sys.orig_argv if word not in ("--clickhouse", url, f"--clickhouse={url}")]
     if arguments != sys.orig_argv and os.name == "posix":
         os.execve(
             sys.executable, [sys.executable, *arguments[1:]], {**os.environ, f"{PREFIX}CLICKHOUSE": url}

@@ -54,9 +54,4 @@ def _print_table(rows: Sequence[Mapping[str, Any]]) -> None:
 def local_time(iso: str | None, precision: str = "seconds") -> str:
     if iso is None:
         return ""
-    return datetime.fromisoformat(iso).astimezone().replace(tzinfo=None).isoformat(" ", precision)
-
-
-def one_line(text: str | None, width: int = 100) -> str:
-    line = " ".join((text or "").split())
-    return line if len(line) <= width else f"{line[: width - 1]}…"
+    return msgspec.convert(iso, datetime).astimezone().replace(tzinfo=None).isoformat(" ", precision)

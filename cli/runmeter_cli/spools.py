@@ -6,8 +6,9 @@ from pathlib import Path
 
 from runmeter._delivery import kept_letters, segments
 from runmeter._delivery.uploader import SegmentUploader
-from runmeter_common.senders import DeliveryError, sanitize_dead_letter
+from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import Settings
+from runmeter_schemas.dead_letters import sanitize_dead_letter
 
 _RETRY_PAUSES_S = (0.1, 0.2, 0.5, 1, 2, 4)
 
@@ -24,14 +25,14 @@ def of_home(settings: Settings) -> dict[Path, str]:
 
 def empty(settings: Settings) -> SegmentUploader:
     """Ship the spool of these settings, riding out brief trouble. An outage raises DeliveryError."""
-    courier = SegmentUploader(settings, segments.folder_for(settings))
+    uploader = SegmentUploader(settings, segments.folder_for(settings))
     pauses = iter(_RETRY_PAUSES_S)
     while True:
         try:
-            if waiting := segments.listing(courier.folder):
-                courier.probe()
+            if waiting := segments.listing(uploader.folder):
+                uploader.probe()
             paths = iter(waiting)
-            while courier.ship_others(paths):
+            while uploader.ship_others(paths):
                 pauses = iter(_RETRY_PAUSES_S)
             break
         except DeliveryError as error:
@@ -39,16 +40,16 @@ def empty(settings: Settings) -> SegmentUploader:
                 raise
             time.sleep(pause)
     with suppress(DeliveryError):  # they stay, and are shown
-        courier.ship_set_aside()
-    return courier
+        uploader.ship_set_aside()
+    return uploader
 
 
 def describe_set_aside(spool: Path) -> str | None:
     """The dead letters that are kept on this host, with the cause of the newest."""
     folder, count, newest = kept_letters.folder_in(spool), 0, None
     for path in segments.listing(folder):
-        if refusals := kept_letters.read(path):
-            count, newest = count + len(refusals), refusals[-1]
+        if letters := kept_letters.read(path):
+            count, newest = count + len(letters), letters[-1]
     if not newest:
         return None
     return (

@@ -86,4 +86,5 @@ def _variables(text: str, path: Path, prefix: str) -> dict[str, str | None]:
             warn_once(
                 f"{path}, line {binding.original.line}: a setting is ignored, since it is not NAME=value"
             )
-    return dict(resolve_variables(((one.key, one.value) for one in bindings if one.key), override=True))
+    pairs = [(binding.key, binding.value) for binding in bindings if binding.key]
+    return dict(resolve_variables(pairs, override=True))

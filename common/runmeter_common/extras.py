@@ -1,20 +1,35 @@
 """The libraries that the base install leaves out."""
 
 import importlib
-from typing import Literal
 
-from runmeter_common.settings import SettingError
-
-_LIBRARIES = {"kafka": "confluent_kafka", "avro": "fastavro"}
+from runmeter_common.settings import SettingError, Settings
 
 
-def require(extra: Literal["kafka", "avro"]) -> None:
-    """Import the library that a setting calls for, or raise a SettingError that says how to install it."""
-    try:
-        importlib.import_module(_LIBRARIES[extra])
-    except ModuleNotFoundError as error:
-        raise SettingError(f"{extra.title()} needs {how_to_install(extra)}") from error
+class MissingExtra(SettingError):
+    """Its message gives the command that installs it."""
+
+    def __init__(self, needed_by: str, extra: str) -> None:
+        super().__init__(
+            f"{needed_by} needs the `{extra}` extra: in a checkout of runmeter, run pip install '.[{extra}]'"
+        )
 
 
-def how_to_install(extra: str) -> str:
-    return f"the `{extra}` extra: in a checkout of runmeter, run pip install '.[{extra}]'"
+_NEEDS = {"kafka": ("RUNMETER_KAFKA", "confluent_kafka"), "avro": ("RUNMETER_FORMAT=avro", "fastavro")}
+
+
+def require(*extras: str) -> None:
+    """Import the libraries of `kafka` or `avro`, or raise one MissingExtra for all that are missing."""
+    missing = []
+    for extra in extras:
+        try:
+            importlib.import_module(_NEEDS[extra][1])
+        except ModuleNotFoundError:
+            missing.append(extra)
+    if missing:
+        raise MissingExtra(" with ".join(_NEEDS[extra][0] for extra in missing), ",".join(missing))
+
+
+def require_for(settings: Settings) -> None:
+    """All that sending with these settings needs."""
+    wanted = {"kafka": settings.kafka_servers, "avro": settings.forgiving("FORMAT").format == "avro"}
+    require(*filter(wanted.get, wanted))

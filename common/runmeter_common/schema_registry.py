@@ -11,7 +11,7 @@ import msgspec
 from runmeter_common import http_client
 from runmeter_common.settings import Settings
 from runmeter_schemas import topics
-from runmeter_schemas.codec import AVRO_SCHEMA_PATH, REGISTRY_MARKER, avro_prefix
+from runmeter_schemas.codec import AVRO_MARKER, AVRO_SCHEMA_PATH, REGISTRY_MARKER, avro_prefix
 
 SUBJECT = f"{topics.EVENTS}-value"
 TIMEOUT_S = 10
@@ -39,7 +39,7 @@ class SchemaRegistry:
 
         The registry is not waited for past `deadline`, by `time.monotonic`.
         """
-        if not payload.startswith(avro_prefix()):
+        if not (payload.startswith(AVRO_MARKER) and payload.startswith(avro_prefix())):
             return payload
         if not self._prefix:
             self._prefix = REGISTRY_MARKER + self._own_id(deadline).to_bytes(4, "big")
@@ -47,18 +47,18 @@ class SchemaRegistry:
 
     def schema(self, schema_id: int) -> dict[str, Any] | None:
         """None only if the registry itself says that it has no such schema."""
-        answer = self._ask(f"/schemas/ids/{schema_id}", None, "schema", missing=(_NO_SUCH_SCHEMA,))
+        answer = self._request(f"/schemas/ids/{schema_id}", None, "schema", missing=(_NO_SUCH_SCHEMA,))
         return answer if "schema" in answer else None
 
     def _own_id(self, deadline: float) -> int:
         """Looked up first, since job hosts are often not allowed to register schemas."""
         body = msgspec.json.encode({"schema": AVRO_SCHEMA_PATH.read_text()})
-        answer = self._ask(f"/subjects/{SUBJECT}", body, "id", (40401, _NO_SUCH_SCHEMA), deadline)
+        answer = self._request(f"/subjects/{SUBJECT}", body, "id", (40401, _NO_SUCH_SCHEMA), deadline)
         if "id" not in answer:
-            answer = self._ask(f"/subjects/{SUBJECT}/versions", body, "id", (), deadline)
+            answer = self._request(f"/subjects/{SUBJECT}/versions", body, "id", (), deadline)
         return int(answer["id"])
 
-    def _ask(
+    def _request(
         self, path: str, body: bytes | None, wanted: str, missing: tuple[int, ...], deadline: float = math.inf
     ) -> dict[str, Any]:
         timeout = max(0.001, min(TIMEOUT_S, deadline - time.monotonic()))

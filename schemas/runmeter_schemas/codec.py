@@ -1,4 +1,4 @@
-"""Messages as bytes: JSON, or Avro in single-object encoding."""
+"""Messages as bytes: JSON, or Avro in single-object encoding. Only Avro loads fastavro, an extra."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -25,9 +25,9 @@ FRAMES_TYPE = "application/vnd.runmeter.frames"
 @cache
 def avro_prefix() -> bytes:
     """The marker and schema fingerprint that start every Avro message."""
-    import avro.schema
+    from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-    return AVRO_MARKER + avro.schema.parse(AVRO_SCHEMA_PATH.read_text()).fingerprint()
+    return AVRO_MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(avro_schema()), "CRC-64-AVRO"))
 
 
 @cache

@@ -18,9 +18,10 @@ from runmeter_cli.main import main
 from runmeter_common.settings import KNOWN, OPEN_ENDED, Settings
 from runmeter_server.doctor.server import check_server
 from runmeter_streams.write.erasure import apply_tombstones
-from runmeter_warehouse.connection import Warehouse, WarehouseError
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import WarehouseError
 from runmeter_warehouse.maintenance.backup import back_up
-from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_runs
 from runmeter_warehouse.migrate import migrate
 from runmeter_warehouse.reading.sandbox import run_sql
 from tests.support.clickhouse_front import ClickHouseFront

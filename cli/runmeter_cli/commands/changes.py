@@ -2,9 +2,10 @@ from typing import Any
 
 import click
 
-from runmeter_cli import queries
-from runmeter_cli.output import format_option, local_time, one_line
-from runmeter_common.formatting import short_id
+from runmeter_cli import listing
+from runmeter_cli.api_client import Row
+from runmeter_cli.output import format_option, local_time
+from runmeter_common.formatting import one_line, short_id
 
 
 @click.command()
@@ -12,9 +13,9 @@ from runmeter_common.formatting import short_id
 @click.option("--object", metavar="NAME", help="The name that the summary gave the records.")
 @click.option("--field", metavar="NAME", help="By default, any field.")
 @click.option("--value", metavar="TEXT", help="It must match whole: 123 is not 1234.")
-@queries.since_option
-@queries.until_option
-@queries.limit_option
+@listing.since_option
+@listing.until_option
+@listing.limit_option
 @format_option
 def command(terms: tuple[str, ...], output_format: str, **filters: Any) -> None:
     """Find the runs that changed a record, newest first.
@@ -31,10 +32,10 @@ def command(terms: tuple[str, ...], output_format: str, **filters: Any) -> None:
         if twice := [name for name in given if filters[name] is not None]:
             raise click.UsageError(f"{term!r} gives a second {twice[0]}")
         filters |= given
-    queries.print_newest("queries/change_search", filters, output_format, _line, "No record matches.")
+    listing.print_newest("queries/change_search", filters, output_format, _line, "No record matches.")
 
 
-def _line(change: queries.Row) -> queries.Row:
+def _line(change: Row) -> Row:
     return {
         "time": local_time(change["ts"]),
         "run": short_id(change["run_id"]),

@@ -1,6 +1,6 @@
 import click
 
-from runmeter_cli import admin
+from runmeter_cli import api_client, options
 from runmeter_cli.output import format_option, print_rows, printable
 
 ids_argument = click.argument("ids", nargs=-1, type=int, metavar="[ID]...")
@@ -13,7 +13,9 @@ ids_argument = click.argument("ids", nargs=-1, type=int, metavar="[ID]...")
 def command(context: click.Context, limit: int, output_format: str) -> None:
     """List the input that was refused, retry it, or discard it."""
     if not context.invoked_subcommand:
-        print_rows(admin.order("dead-letters/list", limit=limit), output_format, "No dead letters.")
+        print_rows(
+            api_client.admin_request("dead-letters/list", limit=limit), output_format, "No dead letters."
+        )
 
 
 @command.command()
@@ -21,7 +23,7 @@ def command(context: click.Context, limit: int, output_format: str) -> None:
 @click.option("--timezone", metavar="ZONE", help="For times that a tool wrote with no offset.")
 def retry(ids: tuple[int, ...], timezone: str | None) -> None:
     """Read these dead letters, or all, again. Exits with 1 if any is still refused."""
-    done = admin.order("dead-letters/retry", ids=ids or None, timezone=timezone)
+    done = api_client.admin_request("dead-letters/retry", ids=ids or None, timezone=timezone)
     click.echo(f"Stored {done['stored']:,}; {done['refused']:,} still refused.")
     for reason, count in done["reasons"].items():
         click.echo(f"{count:7,}  {printable(reason)}")
@@ -31,9 +33,11 @@ def retry(ids: tuple[int, ...], timezone: str | None) -> None:
 
 @command.command()
 @ids_argument
-@admin.yes_option
+@options.yes
 def discard(ids: tuple[int, ...], yes: bool) -> None:
     """Erase these dead letters, or all."""
     if not ids and not yes:
         click.confirm("Erase every dead letter?", abort=True)
-    click.echo(f"Discarded {admin.order('dead-letters/discard', ids=ids or None)['discarded']:,}.")
+    click.echo(
+        f"Discarded {api_client.admin_request('dead-letters/discard', ids=ids or None)['discarded']:,}."
+    )

@@ -1,9 +1,6 @@
 import click
-import msgspec
 
-from runmeter_cli.queries import ask
-from runmeter_common import http_client
-from runmeter_common.settings import Settings
+from runmeter_cli import api_client
 
 
 @click.command()
@@ -13,8 +10,6 @@ def command(incidents: tuple[str, ...], everything: bool) -> None:
     """Close incidents that `status` lists. If a job goes wrong again, that is a new incident."""
     if everything == bool(incidents):
         raise click.UsageError("give the ids that `runmeter status` shows, or --all")
-    ids = list(incidents) or [row["id"] for row in ask("open_incidents") if row["id"] != "lag"]
-    answer = http_client.request(
-        Settings.load(), "admin", "/api/v1/dismiss", body=msgspec.json.encode({"ids": ids})
-    )
+    ids = list(incidents) or [row["id"] for row in api_client.query("open_incidents") if row["id"] != "lag"]
+    answer = api_client.admin_request("dismiss", ids=ids)
     click.echo(f"Dismissed {answer['dismissed']}.")

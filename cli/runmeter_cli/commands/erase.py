@@ -1,6 +1,6 @@
 import click
 
-from runmeter_cli import admin
+from runmeter_cli import api_client, options
 from runmeter_cli.output import local_time, printable
 
 _NAMES_SHOWN = 10
@@ -17,7 +17,7 @@ _NAMES_SHOWN = 10
 )
 @click.option("--object", "object_name", metavar="NAME", help="With --record: only changes of this object.")
 @click.option("--anywhere", is_flag=True, help="With --record: all that `runmeter changes` finds for it.")
-@admin.yes_option
+@options.yes
 def command(
     runs: tuple[str, ...], fields: tuple[str, ...], object_name: str | None, anywhere: bool, yes: bool
 ) -> None:
@@ -39,24 +39,26 @@ def command(
 
 
 def _erase_runs(texts: tuple[str, ...], yes: bool) -> None:
-    runs = {run["run_id"]: run for run in map(admin.find_run, texts)}
+    runs = {run["run_id"]: run for run in (api_client.find_run(text, "admin") for text in texts)}
     for run in runs.values():
         job, began = run["job"] or "an unnamed job", local_time(run["started_at"] or run["first_seen_at"])
         click.echo(printable(f"Run {run['run_id']} of {job}, {began}, {run['status']}"))
-    below = admin.order("erase", run_ids=list(runs), count_only=True)
+    below = api_client.admin_request("erase", run_ids=list(runs), count_only=True)
     if below["descendants"]:
         jobs = _some([job or "an unnamed job" for job in below["jobs"]], len(below["jobs"]))
         click.echo(f"With {below['descendants']:,} child run(s), at every depth, of {jobs}")
     if not yes:
         click.confirm(f"Erase {len(runs) + below['descendants']:,} run(s)? This cannot be undone", abort=True)
-    click.echo(f"Erased {admin.order('erase', run_ids=list(runs), for_good=True)['erased']:,} run(s).")
+    click.echo(
+        f"Erased {api_client.admin_request('erase', run_ids=list(runs), for_good=True)['erased']:,} run(s)."
+    )
 
 
 def _erase_record(yes: bool, **record: object) -> None:
     if not yes:
-        count = admin.order("erase-record", count_only=True, **record)["changes"]
+        count = api_client.admin_request("erase-record", count_only=True, **record)["changes"]
         click.confirm(f"Erase {count:,} change(s), and every copy of the record?", abort=True)
-    done = admin.order("erase-record", **record)
+    done = api_client.admin_request("erase-record", **record)
     click.echo(f"Erased {done['changes']:,} change(s).")
     if near := done["near_matches"]:
         click.echo(

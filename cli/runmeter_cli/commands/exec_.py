@@ -14,7 +14,7 @@ import click
     type=click.Choice(["auto", "all", "stderr", "none"]),
     default="auto",
     help="Which output to record. By default, stdout that goes to a file or pipe of its own is data, "
-    "and only its marked lines are read.",
+    "and only its directives are read.",
 )
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(
@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Record any program as a run.
 
-    Its input, output, signals and exit code pass through unchanged. It may print marked lines:
+    Its input, output, signals and exit code pass through unchanged. It may print directives:
 
     \b
       ::runmeter step extract

@@ -1,9 +1,9 @@
 import click
 
-from runmeter_cli import queries
+from runmeter_cli import api_client
+from runmeter_cli.api_client import Row
 from runmeter_cli.output import format_option, print_rows
-from runmeter_common.formatting import signed_duration
-from runmeter_common.text import duration_text
+from runmeter_common.formatting import duration_text, signed_duration
 
 
 @click.command()
@@ -15,7 +15,7 @@ def command(run: str, output_format: str) -> None:
     Only steps that the run's end waited for are blamed. Each one's delay is split into what more rows
     cost and what slower rows cost.
     """
-    explanation = queries.get("explain", run=run)
+    explanation = api_client.get("explain", run=run)
     if output_format == "json":
         return print_rows([explanation], output_format)
     if output_format == "csv":
@@ -27,7 +27,7 @@ def command(run: str, output_format: str) -> None:
     return None
 
 
-def _line(step: queries.Row) -> queries.Row:
+def _line(step: Row) -> Row:
     return {
         "step": step["step"],
         "delay": signed_duration(step["extra_ms"]),

@@ -13,16 +13,16 @@ def command() -> None:
     from runmeter_cli import spools
 
     settings = Settings.load()
-    courier = spools.empty(settings)
-    click.echo(f"Shipped {courier.events_adopted:,} events to {settings.destination}.")
-    for path, cause in courier.unreadable.items():
+    uploader = spools.empty(settings)
+    click.echo(f"Shipped {uploader.events_adopted:,} events to {settings.destination}.")
+    for path, cause in uploader.unreadable.items():
         click.echo(f"{path} cannot be read: {cause}.", err=True)
-    if busy := len(set(segments.listing(courier.folder)).difference(courier.unreadable)):
+    if busy := len(set(segments.listing(uploader.folder)).difference(uploader.unreadable)):
         click.echo(f"{busy} spool files are in use by running processes, which will ship them.", err=True)
-    if kept := spools.describe_set_aside(courier.folder):
+    if kept := spools.describe_set_aside(uploader.folder):
         click.echo(f"{kept}.", err=True)
     for folder, destination in spools.of_home(settings).items():
-        if folder != courier.folder and (size := disk_usage.count(folder)):
+        if folder != uploader.folder and (size := disk_usage.count(folder)):
             click.echo(
                 f"About {size:,} bytes wait for {destination}. "
                 "To ship them, run this again with RUNMETER_URL or RUNMETER_KAFKA set to it.",

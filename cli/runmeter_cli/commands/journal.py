@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from runmeter_cli import queries
+from runmeter_cli import api_client
 from runmeter_cli.output import format_option, print_rows, printable
 from runmeter_common.http_client import ServerError
 from runmeter_common.settings import Settings
@@ -56,17 +56,17 @@ def _lines(run: str) -> "list[Line]":
     try:
         if path := folder.find(home, run) or folder.find_beneath(home, run):
             return list(browsing.from_file(folder.read(path)))
-        return list(browsing.from_outline(_outline(queries.find_run(run)["run_id"])))
+        return list(browsing.from_outline(_outline(api_client.find_run(run)["run_id"])))
     except JournalError as error:
         raise click.ClickException(printable(error)) from error
     except ServerError as error:
         raise ServerError(f"no journal of run {run} is in {home}, and {error}", error.status) from error
 
 
-def _outline(run_id: str) -> list[queries.Row]:
-    rows = page = queries.ask("journal_entries", run_id=run_id, after=0, limit=_PAGE)
+def _outline(run_id: str) -> list[api_client.Row]:
+    rows = page = api_client.query("journal_entries", run_id=run_id, after=0, limit=_PAGE)
     while len(page) == _PAGE:
-        page = queries.ask("journal_entries", run_id=run_id, after=rows[-1]["entry"], limit=_PAGE)
+        page = api_client.query("journal_entries", run_id=run_id, after=rows[-1]["entry"], limit=_PAGE)
         rows += page
     if not rows:
         raise click.ClickException(f"run {printable(run_id)} has no journal: it called no task")

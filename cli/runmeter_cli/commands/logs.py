@@ -5,9 +5,9 @@ from typing import Any
 import click
 import msgspec
 
-from runmeter_cli import queries
+from runmeter_cli import api_client, listing
+from runmeter_cli.api_client import Row
 from runmeter_cli.output import format_option, local_time, print_rows, printable
-from runmeter_cli.queries import Row
 from runmeter_common.formatting import levels_from, traceback_of
 
 PAGE = 50_000
@@ -20,7 +20,7 @@ COLOURS = {"warning": "yellow", "error": "red", "critical": "red"}
 
 @click.command()
 @click.argument("run")
-@queries.level_option
+@listing.level_option
 @click.option("--step", metavar="PATH", help="This step and those within it.")
 @click.option("--tail", type=click.IntRange(1, 1_000_000), metavar="N", help="Only the last N lines.")
 @click.option(
@@ -36,11 +36,11 @@ def command(
     """
     if follow and output_format == "csv":
         raise click.UsageError("--follow prints text or JSON, not CSV")
-    filters = {"run_id": queries.find_run(run)["run_id"], "levels": levels_from(level), "step": step}
+    filters = {"run_id": api_client.find_run(run)["run_id"], "levels": levels_from(level), "step": step}
     if follow:
         pages = _follow(filters, tail)
     elif tail:
-        pages = iter([queries.ask("run_logs", **filters, backwards=True, limit=tail)[::-1]])
+        pages = iter([api_client.query("run_logs", **filters, backwards=True, limit=tail)[::-1]])
     else:
         pages = _pages(filters)
     if output_format != "table" and not follow:
@@ -54,7 +54,7 @@ def command(
 def _pages(filters: dict[str, Any]) -> Iterator[list[Row]]:
     beyond = None
     while True:
-        yield (page := queries.ask("run_logs", **filters, beyond=beyond, limit=PAGE))
+        yield (page := api_client.query("run_logs", **filters, beyond=beyond, limit=PAGE))
         if len(page) < PAGE:
             return
         beyond = page[-1]["place"]
@@ -66,8 +66,8 @@ def _follow(filters: dict[str, Any], tail: int | None) -> Iterator[list[Row]]:
     newest = None
     polls_since_end = 0
     while True:
-        run = queries.find_run(filters["run_id"])
-        stored = sum(row["lines"] for row in queries.ask("run_log_counts", **filters))
+        run = api_client.find_run(filters["run_id"])
+        stored = sum(row["lines"] for row in api_client.query("run_log_counts", **filters))
         fresh: list[Row] = []
         for received_since in (newest, None):
             if len(seen) < stored:

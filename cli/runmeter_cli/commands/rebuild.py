@@ -1,6 +1,6 @@
 import click
 
-from runmeter_cli import admin
+from runmeter_cli import api_client
 
 
 @click.command()
@@ -10,7 +10,8 @@ def command(runs: tuple[str, ...], every: bool) -> None:
     """Work out runs' statuses, steps and meters afresh from their stored events."""
     if bool(runs) == every:
         raise click.UsageError("give either runs, or --all")
-    done = admin.order("rebuild", run_ids=None if every else [admin.find_run(run)["run_id"] for run in runs])
+    run_ids = None if every else [api_client.find_run(run, "admin")["run_id"] for run in runs]
+    done = api_client.admin_request("rebuild", run_ids=run_ids)
     click.echo(f"Rebuilt {done['rebuilt']:,} run(s).")
     if done["skipped"]:
         click.echo(

@@ -2,7 +2,7 @@ from typing import IO
 
 import click
 
-from runmeter_cli import admin, options
+from runmeter_cli import options, own_store
 
 
 @click.command()
@@ -18,13 +18,13 @@ def command(file: IO[bytes], clickhouse: str | None) -> None:
     from runmeter_warehouse.maintenance.old_parts import drop_old_parts
 
     settings = options.server_settings(None, clickhouse)
-    with admin.opened_store(settings) as warehouse:
+    with own_store.opened(settings) as warehouse:
         manifest = restore(warehouse, file)
         apply_tombstones(warehouse)
         drop_old_parts(warehouse)
         place = warehouse.folder if warehouse.embedded else f"database {warehouse.database}"
     click.echo(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M} UTC into {place}.")
-    if settings.get("KAFKA_GROUP_ID"):
+    if settings.kafka_group_id:
         click.echo(
             "Give RUNMETER_KAFKA_GROUP_ID a new value, or workers will skip the events since then.", err=True
         )

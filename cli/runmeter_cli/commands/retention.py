@@ -2,13 +2,13 @@ import re
 
 import click
 
-from runmeter_cli import admin
+from runmeter_cli import api_client, options
 from runmeter_cli.output import format_option, print_rows
 
 
 @click.command()
 @click.argument("rules", nargs=-1, metavar="[KIND=DAYS]...")
-@admin.yes_option
+@options.yes
 @format_option
 def command(rules: tuple[str, ...], yes: bool, output_format: str) -> None:
     """Show or set how long each kind of data is kept. By default, all is kept for ever.
@@ -24,6 +24,6 @@ def command(rules: tuple[str, ...], yes: bool, output_format: str) -> None:
         days[match[1]] = int(match[2]) if match[2] else None
     if any(days.values()) and not yes:
         click.confirm("Older data will be deleted now, and every day from now on. Go on?", abort=True)
-    policy = admin.order("retention", days=days)
+    policy = api_client.admin_request("retention", days=days)
     forever = "forever" if output_format == "table" else None
     print_rows([{"kind": kind, "days": kept or forever} for kind, kept in policy.items()], output_format)

@@ -2,11 +2,18 @@ from collections.abc import Iterator
 
 import click
 
-from runmeter_cli import queries
-from runmeter_cli.output import format_option, local_time, one_line, print_rows, printable
-from runmeter_cli.queries import Row
-from runmeter_common.formatting import STATUS_ICONS, completeness, meter_text, outcome, short_id
-from runmeter_common.text import duration_text
+from runmeter_cli import api_client
+from runmeter_cli.api_client import Row
+from runmeter_cli.output import format_option, local_time, print_rows, printable
+from runmeter_common.formatting import (
+    STATUS_ICONS,
+    completeness,
+    duration_text,
+    meter_text,
+    one_line,
+    outcome,
+    short_id,
+)
 
 COLOURS = {"success": "green", "failure": "red", "lost": "magenta", "stopped": "yellow", "running": "blue"}
 CSV_COLUMNS = ("kind", "depth", "run_id", "step", "name", "status", "started_at", "duration_ms", "message")
@@ -21,7 +28,7 @@ def command(run: str, whole: bool, output_format: str) -> None:
 
     RUN is a run's id or its first characters, or a job's name for its newest run.
     """
-    nodes = queries.get("tree", run=run, all=1 if whole or output_format != "table" else None)
+    nodes = api_client.get("tree", run=run, all=1 if whole or output_format != "table" else None)
     if output_format == "csv":
         nodes = [{name: node.get(name) for name in CSV_COLUMNS} for node in nodes]
     if output_format != "table":
@@ -36,7 +43,7 @@ def _heading(run: Row) -> Iterator[str]:
     yield printable(" · ".join(filter(None, facts)))
     if run["parent_id"]:
         yield printable(f"Started by {run['parent_id']}")
-    if last := queries.ask("run_journal", run_id=run["run_id"], limit=1):
+    if last := api_client.query("run_journal", run_id=run["run_id"], limit=1):
         yield printable(
             f"Journal: up to entry {last[0]['entry']:,} (runmeter journal {short_id(run['run_id'])})"
         )

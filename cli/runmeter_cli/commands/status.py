@@ -3,11 +3,10 @@ from typing import Any
 
 import click
 
+from runmeter_cli import api_client
 from runmeter_cli.output import format_option, local_time, print_rows, printable
-from runmeter_cli.queries import ask
-from runmeter_common.formatting import dead_letters_text, short_id
+from runmeter_common.formatting import dead_letters_text, duration_text, short_id
 from runmeter_common.http_client import ServerError
-from runmeter_common.text import duration_text
 
 _FIELDS = (
     "id",
@@ -28,7 +27,7 @@ _FIELDS = (
 def command(output_format: str) -> None:
     """Show the open incidents, the dead letters and how fresh the data is. Exits 1 on an incident."""
     try:
-        incidents = ask("open_incidents")
+        incidents = api_client.query("open_incidents")
         notes = _notes() if output_format == "table" else []
     except ServerError as error:
         if error.status is not None and error.status < 500:
@@ -64,8 +63,8 @@ def _line(incident: dict[str, Any]) -> dict[str, Any]:
 
 
 def _notes() -> list[str]:
-    dead_letters = printable(dead_letters_text(ask("dead_letter_summary")[0]))
-    return [*filter(None, [dead_letters]), *_freshness_notes(ask("freshness")[0])]
+    dead_letters = printable(dead_letters_text(api_client.query("dead_letter_summary")[0]))
+    return [*filter(None, [dead_letters]), *_freshness_notes(api_client.query("freshness")[0])]
 
 
 def _freshness_notes(freshness: dict[str, Any]) -> list[str]:

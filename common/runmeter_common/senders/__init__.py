@@ -20,6 +20,5 @@ def connect(settings: Settings, timeout: float = 30, idempotent: bool = True) ->
 
     One that often disconnects should not be `idempotent`: brokers remember each producer for a day.
     """
-    if settings.format == "avro":
-        extras.require("avro")
+    extras.require_for(settings)
     return KafkaSender(settings, timeout, idempotent) if settings.kafka else HttpSender(settings, timeout)

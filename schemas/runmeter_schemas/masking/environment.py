@@ -27,7 +27,7 @@ def environment_secrets(environ: Mapping[str, str]) -> tuple[str, ...]:
     """
     public = {value for name, value in environ.items() if value.isalpha() and not secrecy_of(name)}
     found = {secret for name, value in environ.items() for secret in _secrets_of(name, value.strip())}
-    spellings = {one for secret in found - public if _is_distinctive(secret) for one in _spellings(secret)}
+    spellings = {text for secret in found - public if _is_distinctive(secret) for text in _spellings(secret)}
     return tuple(sorted(spellings, key=lambda secret: (-len(secret), secret)))
 
 
@@ -58,4 +58,4 @@ def _is_distinctive(secret: str) -> bool:
 def _spellings(secret: str) -> set[str]:
     payload = secret.encode(errors="surrogatepass")
     quoted = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret))
-    return {secret, quote(payload, safe=""), quote_plus(payload), *(one[1:-1] for one in quoted)}
+    return {secret, quote(payload, safe=""), quote_plus(payload), *(text[1:-1] for text in quoted)}

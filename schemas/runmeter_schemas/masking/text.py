@@ -48,7 +48,7 @@ def mask_pieces(pieces: Sequence[str], label: str) -> list[str]:
         return list(pieces)
     spans = joined(piece_spans(text, partial(_in_string, depth=1, place=Place.RECORD), label))
     bounds = pairwise(accumulate(map(len, pieces), initial=0))
-    return [replaced(piece, within(spans, *one)) for piece, one in zip(pieces, bounds, strict=True)]
+    return [replaced(piece, within(spans, *ends)) for piece, ends in zip(pieces, bounds, strict=True)]
 
 
 def mask_command(words: Sequence[str]) -> list[str]:

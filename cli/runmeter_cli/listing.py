@@ -1,34 +1,18 @@
-"""What the commands that ask questions share."""
+"""What the commands that list runs, log lines and changes share."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
 
 import click
 
+from runmeter_cli.api_client import Row, get
 from runmeter_cli.output import print_rows
-from runmeter_common import http_client
-from runmeter_common.formatting import LEVELS, span_of
-from runmeter_common.settings import Settings
-
-Row = dict[str, Any]
+from runmeter_common.clock import utc_now
+from runmeter_common.formatting import span_of
+from runmeter_schemas.levels import LEVELS
 
 TABLE_ROWS = 50
 EXPORT_ROWS = 1000
-
-
-def get(path: str, /, **query: Any) -> Any:
-    return http_client.request(Settings.load(), "read", f"/api/v1/{path}", query=query)
-
-
-def ask(name: str, /, **parameters: Any) -> list[Row]:
-    """Run a named query on the server."""
-    return list(get(f"queries/{name}", **parameters))
-
-
-def find_run(text: str) -> Row:
-    """The one run whose id starts with `text`."""
-    return dict(get("run", run=text))
 
 
 def print_newest(
@@ -42,7 +26,7 @@ def print_newest(
         click.echo(f"These are the newest {limit:,}. For more, raise --limit.", err=True)
 
 
-class Moment(click.ParamType):
+class TimeParameter(click.ParamType):
     """A local time, or a span back from now. Converts to ISO 8601."""
 
     name = "time"
@@ -50,14 +34,15 @@ class Moment(click.ParamType):
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         try:
             if span := span_of(value):
-                return (datetime.now(UTC) - span).isoformat()
-            return datetime.fromisoformat(value).astimezone().isoformat()
+                return (utc_now() - span).isoformat()
+            # Python 3.10 does not read a Z.
+            return datetime.fromisoformat(value.replace("Z", "+00:00")).astimezone().isoformat()
         except (ValueError, OverflowError):
             self.fail(f"{value!r} is not like 12h, 7d, 2027-01-04 or 2027-01-04T02:00", param, ctx)
 
 
-since_option = click.option("--since", type=Moment(), help="Such as 12h, 7d or 2027-01-04T02:00.")
-until_option = click.option("--until", type=Moment(), help="Like --since.")
+since_option = click.option("--since", type=TimeParameter(), help="Such as 12h, 7d or 2027-01-04T02:00.")
+until_option = click.option("--until", type=TimeParameter(), help="Like --since.")
 job_option = click.option("--job", metavar="NAME")
 project_option = click.option("--project", metavar="NAME")
 limit_option = click.option(
