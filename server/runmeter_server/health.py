@@ -11,12 +11,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from runmeter_common.settings import Settings
 from runmeter_server.tokens import Tokens
 from runmeter_streams import metrics
 from runmeter_streams.app import consumer_group
 from runmeter_streams.kafka_admin import KafkaAdmin
-from runmeter_warehouse.connection import Warehouse, WarehouseError
-from runmeter_warehouse.maintenance.dead_letters import count_refusals
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import WarehouseError
+from runmeter_warehouse.maintenance.dead_letters import count_dead_letters
 
 _FRESH_S = 2
 _STUCK_S = 5
@@ -24,11 +26,12 @@ _KAFKA_WAIT_S = 3
 
 
 class Health:
-    def __init__(self, warehouse: Warehouse, tokens: Tokens, *, consumes: bool) -> None:
+    def __init__(self, settings: Settings, warehouse: Warehouse, tokens: Tokens, *, consumes: bool) -> None:
+        self.settings = settings
         self.warehouse = warehouse
         self.tokens = tokens
-        self.kafka = KafkaAdmin(warehouse.settings, _KAFKA_WAIT_S) if warehouse.settings.kafka else None
-        self.probes: dict[str, Callable[[], object]] = {"clickhouse": lambda: warehouse.select("SELECT 1")}
+        self.kafka = KafkaAdmin(settings, _KAFKA_WAIT_S) if settings.kafka else None
+        self.probes: dict[str, Callable[[], object]] = {"clickhouse": lambda: warehouse.query("ping")}
         if self.kafka:
             self.probes["kafka"] = self.kafka.cluster
         # A gateway in front of Kafka can take events while ClickHouse is away.
@@ -44,7 +47,7 @@ class Health:
         ]
 
     async def alive(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok", "kafka": self.warehouse.settings.get("KAFKA")})
+        return JSONResponse({"status": "ok", "kafka": self.settings.kafka_servers})
 
     def ready(self, request: Request) -> Response:
         self._probe()
@@ -55,9 +58,9 @@ class Health:
         self._probe()
         with suppress(WarehouseError, KafkaException):  # the last figures stand
             if self.reachable["clickhouse"]:
-                metrics.DEAD_LETTERS.set(count_refusals(self.warehouse))
+                metrics.DEAD_LETTERS.set(count_dead_letters(self.warehouse))
             if self.kafka and self.reachable["kafka"]:
-                for partition, lag in self.kafka.lag(consumer_group(self.warehouse)).items():
+                for partition, lag in self.kafka.lag(consumer_group(self.settings, self.warehouse)).items():
                     metrics.LAG.labels(*partition).set(lag)
         return Response(generate_latest(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

@@ -7,15 +7,17 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from runmeter_common.settings import SettingError, Settings
+from runmeter_common.settings import Settings
 from runmeter_streams import metrics
 
-REQUESTS_A_SECOND = 5000
 MAX_HEADER_BYTES = 2**20
 
 
 class BoundedHeaders(HttpToolsProtocol):
-    """uvicorn's fast parser would keep a request's headers however long they grew."""
+    """Drops a connection whose headers pass MAX_HEADER_BYTES.
+
+    uvicorn has that setting only for h11, which is several times slower than this parser.
+    """
 
     bytes_since_progress = 0
 
@@ -37,10 +39,7 @@ class BoundedHeaders(HttpToolsProtocol):
 class Throttle:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self.app = app
-        given = settings.get("RATE_LIMIT") or str(REQUESTS_A_SECOND)
-        if not given.isdecimal() or not int(given):
-            raise SettingError("RUNMETER_RATE_LIMIT must be a whole number of requests a second, 1 or more")
-        self.limit = int(given)
+        self.limit = settings.rate_limit
         self.second = 0
         self.requests: Counter[str] = Counter()  # in this second, by address
 

@@ -2,14 +2,13 @@
 
 import hmac
 import secrets
-import tempfile
-from pathlib import Path
 from typing import get_args
 
 import filelock
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from runmeter_common.files import atomic_write
 from runmeter_common.settings import Scope, SettingError, Settings
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
@@ -65,13 +64,11 @@ class Tokens:
         raise HTTPException(401, f"{problem}: {advice}", {"WWW-Authenticate": "Bearer"})
 
     def _write(self, scope: Scope, tokens: list[str]) -> None:
-        if self.settings.get(name := f"{scope.upper()}_TOKEN"):
+        if self.settings.given_server_tokens(scope) is not None:
+            name = f"{scope.upper()}_TOKEN"
             raise SettingError(f"RUNMETER_{name} is set: change it there, with a comma between new and old")
-        path = self.settings.token_file(scope)
-        # Renamed into place, so that no request meets half a file.
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            file.writelines(f"{token}\n" for token in tokens)
-        Path(file.name).replace(path)
+        with atomic_write(self.settings.token_file(scope)) as file:  # no request may meet half a file
+            file.writelines(f"{token}\n".encode() for token in tokens)
 
 
 def _new_token(scope: Scope) -> str:

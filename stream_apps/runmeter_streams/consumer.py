@@ -55,13 +55,17 @@ GUARANTEES = {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
 
 
 class ConsumerLoop:
-    def __init__(self, settings: Settings, warehouse: Warehouse, group: str) -> None:
+    def __init__(
+        self, settings: Settings, warehouse: Warehouse, group: str, on_batch_stored: Callable[[int], None]
+    ) -> None:
+        self.group = group
+        self.on_batch_stored = on_batch_stored
         self.settings = settings
         self.warehouse = warehouse
         self.registry_decoder = RegistryDecoder(settings)
         self.by_offset_through = warehouse.query("offset_identities")[0]["through"]
         self.stopping = threading.Event()
-        self.owns_first_partition = False  # true of one worker in a group
+        self.owns_first_partition = False
         self.on_revoke: Callable[[], None] = lambda: None
         self.committed: Offsets = {}
         self.next_partial_batch = 0.0
@@ -85,6 +89,10 @@ class ConsumerLoop:
                     self._commit(writing.result())
                     writing = writer.submit(self._write, builder, reached)
             self._commit(writing.result())
+
+    def is_leader(self) -> bool:
+        """True of one worker in a group."""
+        return self.owns_first_partition
 
     def _revoked(self, *_: object) -> None:
         self.owns_first_partition = False
@@ -137,7 +145,9 @@ class ConsumerLoop:
 
     def _write(self, builder: BatchBuilder, reached: Offsets) -> Offsets:
         for batch in self._persevere("decode a batch", lambda: builder.batches):
-            self._persevere("write to ClickHouse", partial(store, batch, self.warehouse))
+            self._persevere(
+                "write to ClickHouse", partial(store, batch, self.warehouse, self.on_batch_stored)
+            )
         return reached
 
     def _persevere(self, aim: str, action: Callable[[], T]) -> T:

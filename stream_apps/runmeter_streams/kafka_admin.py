@@ -37,7 +37,7 @@ CONSUMED = r"^runmeter\.(events|refused|raw\..+)$"
 EVENT_PARTITIONS = 12
 RETENTION_DAYS = 14
 _DAY_MS = 86_400_000
-_WANTED = {topics.EVENTS: EVENT_PARTITIONS, topics.REFUSED: 1, topics.RUNS: 3} | {
+_WANTED = {topics.EVENTS: EVENT_PARTITIONS, topics.DEAD_LETTERS: 1, topics.RUNS: 3} | {
     topics.RAW_PREFIX + source: 3 for source in TRANSLATORS
 }
 # The broker times arrival: a job host's clock may be wrong, and a replay must not change it.

@@ -58,7 +58,7 @@ class Watermark:
 
     def _offered_through(self, now: datetime) -> datetime | None:
         """While every gateway is down, clients hold their events, and an idle topic says nothing."""
-        spells = records.read(self.warehouse, Interval, "gateway_spells") if self.kafka else []
+        spells = records.read(self.warehouse, Interval, "gateway_uptime") if self.kafka else []
         if not spells:
             return now
         return max((min(spell.until, now) for spell in spells if spell.settled), default=None)

@@ -9,7 +9,6 @@ from datetime import timedelta
 from runmeter_common.clock import utc_now
 from runmeter_common.settings import Settings
 from runmeter_schemas.identity import content_id
-from runmeter_streams.bursts import BURST  # TRANSITION
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance.delete_from_watch import ErasureGuard
 from runmeter_watch.bursts import Burst
@@ -35,10 +34,7 @@ class Leadership:
         self.leader_id = content_id(socket.gethostname(), str(settings.home), self.setup.url)
         self.watch: Watch | None = None
         self.revoked = threading.Event()
-        self.relieved = self.revoked  # TRANSITION
-        self.chosen: Callable[[], bool] = lambda: True  # TRANSITION
         self.burst = Burst()
-        self.burst = BURST  # type: ignore[assignment]  # TRANSITION
         self.lock = threading.RLock()
         self.erasure_guard = ErasureGuard(warehouse)
 
@@ -55,8 +51,6 @@ class Leadership:
     def check(self) -> None:
         """Run one check, if this process leads and there may be work. Call it every CHECK_INTERVAL_S."""
         with self.lock:
-            if not self.chosen():  # TRANSITION
-                return  # TRANSITION
             if self.revoked.is_set():
                 self.resign()
                 self.revoked.clear()

@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from runmeter_common.clock import Clock
-from runmeter_streams.metrics import EVENTS  # TRANSITION
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.containment import blames_an_item, cause_of, isolate
@@ -97,9 +96,6 @@ class Watch:
     def has_work(self) -> bool:
         """Whether a check could find anything. This costs no query."""
         resting = self.incidents.now <= self.clock() < self.rest_until
-        written = sum(sample.value for metric in EVENTS.collect() for sample in metric.samples)  # TRANSITION
-        self.events_stored |= written != vars(self).get("written")  # TRANSITION
-        vars(self)["written"] = written  # TRANSITION
         return self.events_stored or not resting
 
     def check(self) -> None:

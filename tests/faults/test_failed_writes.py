@@ -8,7 +8,7 @@ import pytest
 
 from runmeter_common.senders import DeliveryError
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_warehouse.connection import WarehouseError
+from runmeter_warehouse.errors import WarehouseError
 from tests.support.server import eventually
 
 LINES = 3000

@@ -3,7 +3,7 @@
 import pytest
 
 from runmeter_common.settings import SettingError, Settings
-from runmeter_server import process
+from runmeter_server.app import server_app
 from runmeter_server.tokens import SCOPES, Tokens
 
 OPEN = {"/healthz", "/readyz", "/sign-in", "/sign-out"}
@@ -20,7 +20,7 @@ ADMIN = (
 
 
 def test_the_send_token_and_no_token_can_read_nothing_on_any_route(server, warehouse):
-    routes = process.web_app(warehouse, Tokens(warehouse.settings)).app.routes
+    routes = server_app(warehouse.settings, warehouse, Tokens(warehouse.settings)).app.routes
     asked = [
         (
             route.path_format.format_map(dict.fromkeys(route.param_convertors, "x")),

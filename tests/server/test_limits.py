@@ -15,8 +15,9 @@ import pytest
 from runmeter_schemas.codec import FRAMES_TYPE, avro_prefix
 from runmeter_schemas.limits import MAX_REQUEST_BYTES
 from runmeter_server.gateway.routes import MAX_HELD_BYTES
-from runmeter_warehouse.reading.allowance import QueryError, within_allowance
+from runmeter_warehouse.errors import QueryError
 from runmeter_warehouse.reading.free_memory import free_memory
+from runmeter_warehouse.reading.memory_budget import within_budget
 from runmeter_warehouse.reading.reader import Reader
 from runmeter_warehouse.reading.sandbox import run_sql
 from tests.support.samples import a_run
@@ -154,9 +155,9 @@ def test_a_request_that_outgrows_a_small_allowance_waits_for_the_large_one(wareh
             outgrown.set()
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(within_allowance, hold)
+        pool.submit(within_budget, hold)
         begun.wait(60)
-        assert len(within_allowance(large_answer)) == 40
+        assert len(within_budget(large_answer)) == 40
     assert len(sizes) == 2
     assert sizes[0] < sizes[1]
 
@@ -164,11 +165,11 @@ def test_a_request_that_outgrows_a_small_allowance_waits_for_the_large_one(wareh
 def test_the_answers_of_a_page_share_one_allowance(warehouse):
     put(warehouse, a_run("a", note="x" * 10_000))
     reader = Reader(warehouse)
-    reader.allowance.left = 400_000
-    assert len(reader.ask("run_logs", run_id="a")) == 1
+    reader.budget.left = 400_000
+    assert len(reader.query("run_logs", run_id="a")) == 1
     with pytest.raises(QueryError, match="its answer is too large"):
         for _ in range(10):
-            reader.ask("run_logs", run_id="a")
+            reader.query("run_logs", run_id="a")
 
 
 @pytest.mark.parametrize(

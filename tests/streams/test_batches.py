@@ -10,7 +10,7 @@ from runmeter_streams.decode.decoder import Decoder, decode
 from runmeter_streams.decode.raw_batch import join
 from runmeter_streams.fold import fold
 from runmeter_streams.write.store import store
-from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_runs
 from runmeter_warehouse.maintenance.tombstones import write_tombstones
 from tests.support.samples import NOW, a_run
 from tests.support.store import inputs, rows

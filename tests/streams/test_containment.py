@@ -206,7 +206,7 @@ def remote(clickhouse_front):
 
 
 def test_a_start_that_clickhouse_refuses_stops_with_the_cause(launch, clickhouse_front, unique):
-    clickhouse_front.fault(refuse="VIEW run_lineage", error="UNSUPPORTED_METHOD")
+    clickhouse_front.fault(refuse="VIEW run_links", error="UNSUPPORTED_METHOD")
     try:
         server = launch("up", wait=False, CLICKHOUSE=f"{clickhouse_front.url}/{unique}")
         assert server.process.wait(90) == 1

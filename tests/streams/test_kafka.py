@@ -4,6 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
@@ -18,6 +19,7 @@ from runmeter_server.doctor.kafka import check_kafka
 from runmeter_server.gateway.forwarder import Forwarder
 from runmeter_streams.decode.decoder import decode
 from runmeter_streams.kafka_admin import EVENT_PARTITIONS, KafkaAdmin
+from runmeter_streams.write.store import store
 from runmeter_warehouse.connection import Warehouse
 from tests.faults.rig import Broker
 from tests.support.samples import a_run
@@ -132,7 +134,7 @@ def test_a_record_that_a_topic_refuses_costs_only_itself(admin, settings):
     message.events[0].message = os.urandom(9000).hex()
     [reason] = sender.send([KeyedMessage("refused", encode(message))])
     assert reason.startswith("refused by Kafka")
-    assert admin.end_offsets()[topics.REFUSED, 0] == 1
+    assert admin.end_offsets()[topics.DEAD_LETTERS, 0] == 1
     assert admin.end_offsets()[topics.EVENTS, 0] > 7
 
 
@@ -157,7 +159,7 @@ def test_a_gateway_does_not_wait_for_a_silent_store(admin, settings, clickhouse_
     with closing(Warehouse(settings.override(CLICKHOUSE=clickhouse_front.url))) as warehouse:
         clickhouse_front.process.send_signal(signal.SIGSTOP)
         try:
-            Forwarder(warehouse)(decode(inputs([message])))
+            Forwarder(settings, warehouse, partial(store, warehouse=warehouse))(decode(inputs([message])))
         finally:
             clickhouse_front.process.send_signal(signal.SIGCONT)
     assert list(admin.end_offsets().values()) == [1]

@@ -1,4 +1,4 @@
-from contextlib import closing, suppress
+from contextlib import closing
 
 import click
 
@@ -12,32 +12,28 @@ from runmeter_cli import options
 @options.clickhouse
 def command(port: int, host: str, kafka: str | None, clickhouse: str | None) -> None:
     """Serve the gateway, the API and the dashboard, with workers running elsewhere."""
+    # The server extra is optional, and slow to import.
+    from runmeter_cli.serving import until_stopped
     from runmeter_server import process
+    from runmeter_server.app import server_app
+    from runmeter_server.services import Services
+    from runmeter_server.startup import prepare
     from runmeter_server.tokens import Tokens
     from runmeter_warehouse.connection import Warehouse
 
     settings = options.server_settings(kafka, clickhouse)
-    if settings.kafka and not settings.get("CLICKHOUSE"):
+    if settings.kafka and not settings.clickhouse:
         raise click.UsageError(
             "workers cannot share an embedded store: give --clickhouse URL, or use `runmeter up`"
         )
-    process.stop_like_ctrl_c()
-    with (
-        suppress(KeyboardInterrupt),
-        process.listen(host, port) as listener,
-        closing(Warehouse(settings)) as warehouse,
-    ):
-        tokens = Tokens(settings)
-        app = process.web_app(warehouse, tokens)
-        url = process.claim_url(settings, listener)
-        process.prepare(warehouse, listener)
+    with until_stopped() as stack:
+        listener = stack.enter_context(process.listen(host, port))
+        warehouse = stack.enter_context(closing(Warehouse(settings)))
+        tokens, url = Tokens(settings), process.claim_url(settings, listener)
+        with process.unavailable(settings, listener):
+            prepare(settings, warehouse)
         # With no Kafka there are no workers, so their timers run here.
-        process.run(
-            warehouse,
-            work=not settings.kafka,
-            gateway=True,
-            web=(app, listener),
-            on_ready=lambda: click.echo(
-                f"Serving at {url}\nDashboard: {process.sign_in_advice(url, tokens)}"
-            ),
-        )
+        services = Services(settings, warehouse, worker=not settings.kafka, gateway=True)
+        app = server_app(settings, warehouse, tokens, services.on_batch_stored)
+        greeting = f"Serving at {url}\nDashboard: {process.sign_in_advice(url, tokens)}"
+        process.run(settings, services, (app, listener), lambda: click.echo(greeting))

@@ -1,4 +1,4 @@
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 
 import click
 
@@ -15,19 +15,21 @@ def command(kafka: str | None, clickhouse: str | None, port: int | None, host: s
     settings = options.server_settings(kafka, clickhouse)
     if not settings.kafka:
         raise click.UsageError("a worker needs Kafka: give --kafka HOST:PORT, or set RUNMETER_KAFKA")
+    # The server extra is optional, and slow to import.
+    from runmeter_cli.serving import until_stopped
     from runmeter_server import process
+    from runmeter_server.app import worker_app
+    from runmeter_server.services import Services
+    from runmeter_server.startup import prepare
     from runmeter_warehouse.connection import Warehouse
 
-    process.stop_like_ctrl_c()
-    with suppress(KeyboardInterrupt), closing(Warehouse(settings)) as warehouse, ExitStack() as stack:
-        process.prepare(warehouse)
+    with until_stopped() as stack:
+        warehouse = stack.enter_context(closing(Warehouse(settings)))
+        prepare(settings, warehouse)
         web = (
-            (process.worker_app(warehouse), stack.enter_context(process.listen(host, port))) if port else None
+            (worker_app(settings, warehouse), stack.enter_context(process.listen(host, port)))
+            if port
+            else None
         )
-        process.run(
-            warehouse,
-            work=True,
-            gateway=False,
-            web=web,
-            on_ready=lambda: click.echo(f"Consuming from {settings.get('KAFKA')}"),
-        )
+        services = Services(settings, warehouse, worker=True, gateway=False)
+        process.run(settings, services, web, lambda: click.echo(f"Consuming from {settings.kafka_servers}"))

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,24 +21,29 @@ from runmeter_streams.decode.raw_batch import RawBatch
 from runmeter_streams.write.erasure import apply_tombstones
 from runmeter_streams.write.store import store
 from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.maintenance.dead_letters import read_refusals
-from runmeter_warehouse.maintenance.erase import write_tombstones
+from runmeter_warehouse.maintenance.dead_letters import WATCH_SOURCES, read_dead_letters
+from runmeter_warehouse.maintenance.tombstones import write_tombstones
 from runmeter_watch import dead_letters
 
 
-def retry(warehouse: Warehouse, ids: Sequence[int] | None, timezone: str | None) -> dict[str, Any]:
+def retry(
+    warehouse: Warehouse,
+    ids: Sequence[int] | None,
+    timezone: str | None,
+    on_stored: Callable[[int], None] = lambda events: None,
+) -> dict[str, Any]:
     """A dead letter goes once all of it is stored. Returns how many went, and why the others stay."""
     registry_decoder = RegistryDecoder(warehouse.settings)
     stored = 0
     reasons: Counter[str] = Counter()
-    for share in read_refusals(warehouse, ids):
-        of_the_watch = [letter for letter in share if letter["source"] in dead_letters.SOURCES]
-        letters = [letter for letter in share if letter["source"] not in dead_letters.SOURCES]
+    for share in read_dead_letters(warehouse, ids):
+        of_the_watch = [letter for letter in share if letter["source"] in WATCH_SOURCES]
+        letters = [letter for letter in share if letter["source"] not in WATCH_SOURCES]
         failed = {
             len(letters) + index: why for index, why in dead_letters.retry(warehouse, of_the_watch).items()
         }
         for batch in decode_apart(registry_decoder.decode_framed(_inputs(warehouse, letters, timezone))):
-            store(batch, warehouse, keep_refusals=False)
+            store(batch, warehouse, on_stored, keep_refusals=False)
             failed |= {index: refusal.reason for index, refusal in batch.refusals}
         letters += of_the_watch
         done = [{"number": letter["id"]} for index, letter in enumerate(letters) if index not in failed]
@@ -50,7 +55,7 @@ def retry(warehouse: Warehouse, ids: Sequence[int] | None, timezone: str | None)
 
 
 def discard(warehouse: Warehouse, ids: Sequence[int] | None) -> int:
-    keys = [{"number": letter["id"]} for letters in read_refusals(warehouse, ids) for letter in letters]
+    keys = [{"number": letter["id"]} for letters in read_dead_letters(warehouse, ids) for letter in letters]
     write_tombstones(warehouse, "refusal", keys)
     apply_tombstones(warehouse)
     return len(keys)

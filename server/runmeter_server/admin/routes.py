@@ -17,44 +17,46 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from runmeter_common.http_client import ServerError
+from runmeter_common.settings import Settings
 from runmeter_schemas.events import Long
 from runmeter_server.admin import dead_letters
+from runmeter_server.admin.dismissals import dismiss
 from runmeter_server.doctor.server import check_server
 from runmeter_server.gateway.bodies import read_body
 from runmeter_server.tokens import Tokens
 from runmeter_streams.app import consumer_group
 from runmeter_streams.kafka_admin import KafkaAdmin
-from runmeter_streams.write.erasure import apply_tombstones, expire
+from runmeter_streams.write.erasure import apply_retention, apply_tombstones
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance import retention
 from runmeter_warehouse.maintenance.backup import back_up
-from runmeter_warehouse.maintenance.dead_letters import latest_refusals
-from runmeter_warehouse.maintenance.erase_record import (
+from runmeter_warehouse.maintenance.dead_letters import latest_dead_letters
+from runmeter_warehouse.maintenance.old_parts import drop_old_parts
+from runmeter_warehouse.maintenance.refold import runs_by_wholeness
+from runmeter_warehouse.maintenance.tombstone_record import (
     Record,
     find_changes,
     find_mentions,
     is_stored,
     tombstone_changes,
 )
-from runmeter_warehouse.maintenance.erase_runs import (
-    bury_for_replacement,
+from runmeter_warehouse.maintenance.tombstone_runs import (
     stored_runs,
+    tombstone_for_replacement,
     tombstone_runs,
     with_descendants,
 )
-from runmeter_warehouse.maintenance.old_parts import drop_old_parts
-from runmeter_warehouse.maintenance.refold import runs_by_wholeness
 
 CATCH_UP_S = 60
 ERASURE_ROUNDS = 5
 
 
-class Order(msgspec.Struct, forbid_unknown_fields=True):
+class AdminRequest(msgspec.Struct, forbid_unknown_fields=True):
     pass
 
 
-class Erasure(Order):
+class Erasure(AdminRequest):
     run_ids: list[Annotated[str, Meta(min_length=1)]]
     count_only: bool = False
     for_good: bool = False  # otherwise only what has arrived of exactly these runs, for `import --replace`
@@ -64,25 +66,33 @@ class RecordErasure(Record):
     count_only: bool = False
 
 
-class Rebuild(Order):
+class Rebuild(AdminRequest):
     run_ids: list[str] | None  # None for every run
 
 
-class Retention(Order):
+class Retention(AdminRequest):
     days: dict[str, Annotated[int, Meta(ge=1, le=100_000)] | None] = {}
 
 
-class Letters(Order):
+class DeadLetterSelection(AdminRequest):
     ids: list[Long] | None  # None for all
     timezone: str | None = None
 
 
-class Listing(Order):
+class Dismissal(AdminRequest):
+    ids: list[str]
+
+
+class Listing(AdminRequest):
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 50
 
 
-class Operations:
-    def __init__(self, warehouse: Warehouse, tokens: Tokens) -> None:
+class AdminApi:
+    def __init__(
+        self, settings: Settings, warehouse: Warehouse, tokens: Tokens, on_batch_stored: Callable[[int], None]
+    ) -> None:
+        self.settings = settings
+        self.on_batch_stored = on_batch_stored
         self.warehouse = warehouse
         self.tokens = tokens
         self.routes = [
@@ -90,18 +100,13 @@ class Operations:
             self._route("erase-record", RecordErasure, self.erase_record),
             self._route("rebuild", Rebuild, self.rebuild_runs),
             self._route("retention", Retention, self.set_retention),
-            self._route("dead-letters/list", Listing, lambda asked: latest_refusals(warehouse, asked.limit)),
             self._route(
-                "dead-letters/retry",
-                Letters,
-                lambda asked: dead_letters.retry(warehouse, asked.ids, asked.timezone),
+                "dead-letters/list", Listing, lambda asked: latest_dead_letters(warehouse, asked.limit)
             ),
-            self._route(
-                "dead-letters/discard",
-                Letters,
-                lambda asked: {"discarded": dead_letters.discard(warehouse, asked.ids)},
-            ),
-            self._route("doctor", Order, lambda _: check_server(warehouse)),
+            self._route("dead-letters/retry", DeadLetterSelection, self.retry_dead_letters),
+            self._route("dead-letters/discard", DeadLetterSelection, self.discard_dead_letters),
+            self._route("dismiss", Dismissal, lambda asked: dismiss(warehouse, set(asked.ids))),
+            self._route("doctor", AdminRequest, lambda _: check_server(warehouse, settings)),
             Route("/api/v1/backup", self.backup),
         ]
 
@@ -110,7 +115,9 @@ class Operations:
             below = with_descendants(self.warehouse, asked.run_ids) - set(asked.run_ids)
             jobs = Counter(run["job"] for run in stored_runs(self.warehouse, below))
             return {"descendants": jobs.total(), "jobs": [job for job, _ in jobs.most_common()]}
-        erased = (tombstone_runs if asked.for_good else bury_for_replacement)(self.warehouse, asked.run_ids)
+        erased = (tombstone_runs if asked.for_good else tombstone_for_replacement)(
+            self.warehouse, asked.run_ids
+        )
         apply_tombstones(self.warehouse)
         if asked.for_good:
             drop_old_parts(self.warehouse)
@@ -144,23 +151,29 @@ class Operations:
         for kind, days in asked.days.items():
             retention.keep(self.warehouse, kind, days)
         if asked.days:
-            expire(self.warehouse)
+            apply_retention(self.warehouse)
             drop_old_parts(self.warehouse)
         return retention.policy(self.warehouse)
+
+    def retry_dead_letters(self, asked: DeadLetterSelection) -> dict[str, Any]:
+        return dead_letters.retry(self.warehouse, asked.ids, asked.timezone, self.on_batch_stored)
+
+    def discard_dead_letters(self, asked: DeadLetterSelection) -> dict[str, int]:
+        return {"discarded": dead_letters.discard(self.warehouse, asked.ids)}
 
     def backup(self, request: Request) -> Response:
         """Written whole before it is sent, so that a failure is never taken for a backup."""
         self.tokens.require(request, "admin")
-        file = tempfile.TemporaryFile(dir=self.warehouse.settings.home)  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=self.settings.home)  # noqa: SIM115
         back_up(self.warehouse, file)
         size = {"Content-Length": str(file.seek(0, os.SEEK_END))}
         return StreamingResponse(_chunks(file), headers=size, media_type="application/zip")
 
     def _wait_for_workers(self) -> None:
         """A record can be found only in what is stored, so Kafka must hold nothing older than this call."""
-        if not self.warehouse.settings.kafka:
+        if not self.settings.kafka:
             return
-        kafka, group = KafkaAdmin(self.warehouse.settings), consumer_group(self.warehouse)
+        kafka, group = KafkaAdmin(self.settings), consumer_group(self.settings, self.warehouse)
         ends, deadline = kafka.end_offsets(), time.monotonic() + CATCH_UP_S
         while True:
             committed = kafka.committed_offsets(group)
@@ -170,11 +183,11 @@ class Operations:
                 raise HTTPException(503, "nothing was erased: the workers are behind. Try again later")
             time.sleep(0.2)
 
-    def _route(self, path: str, shape: type[msgspec.Struct], work: Callable[[Any], object]) -> Route:
+    def _route(self, path: str, request_type: type[msgspec.Struct], work: Callable[[Any], object]) -> Route:
         async def endpoint(request: Request) -> Response:
             self.tokens.require(request, "admin")
             try:
-                asked = msgspec.json.decode(await read_body(request), type=shape)
+                asked = msgspec.json.decode(await read_body(request), type=request_type)
             except (msgspec.DecodeError, UnicodeError) as error:
                 raise HTTPException(400, str(error)) from error
             try:

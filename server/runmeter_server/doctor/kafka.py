@@ -18,9 +18,9 @@ def check_kafka(settings: Settings) -> Iterator[Diagnosis]:
         kafka = KafkaAdmin(settings, _WAIT_S)
         cluster = kafka.cluster()
     except (KafkaException, SettingError) as error:
-        yield Diagnosis("Kafka", "problem", f"{settings.get('KAFKA')}: {error}")
+        yield Diagnosis("Kafka", "problem", f"{settings.kafka_servers}: {error}")
         return
-    yield Diagnosis("Kafka", "ok", f"{settings.get('KAFKA')}, with {len(cluster.brokers)} broker(s)")
+    yield Diagnosis("Kafka", "ok", f"{settings.kafka_servers}, with {len(cluster.brokers)} broker(s)")
     if topics.EVENTS not in cluster.topics:
         yield Diagnosis("topics", "problem", f"{topics.EVENTS} is missing: a server or worker creates it")
         return

@@ -8,26 +8,29 @@ from confluent_kafka import KafkaException
 
 from runmeter_common.diagnosis import Diagnosis
 from runmeter_common.formatting import dead_letters_text
-from runmeter_common.settings import SettingError
+from runmeter_common.settings import SettingError, Settings
 from runmeter_server.doctor.kafka import check_kafka
 from runmeter_streams.app import consumer_group
 from runmeter_streams.kafka_admin import KafkaAdmin
-from runmeter_warehouse.connection import Warehouse, WarehouseError, wrap_errors
+from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.errors import QueryError, WarehouseError, wrap_errors
 from runmeter_warehouse.migrate import known_migrations, pending_migrations, require_version
-from runmeter_warehouse.reading.sandbox import QueryError, run_sql
+from runmeter_warehouse.reading.sandbox import run_sql
 from runmeter_watch.config import load_config
 
 
-def check_server(warehouse: Warehouse) -> list[Diagnosis]:
+def check_server(warehouse: Warehouse, settings: Settings | None = None) -> list[Diagnosis]:
+    """By default with the settings that the store was opened with."""
+    settings = settings or warehouse.settings
     findings = list(_check_store(warehouse))
     try:
-        load_config(warehouse.settings)
+        load_config(settings)
     except SettingError as error:
         findings.append(Diagnosis("runmeter.toml", "problem", str(error)))
-    if warehouse.settings.kafka:
-        findings += check_kafka(warehouse.settings)
+    if settings.kafka:
+        findings += check_kafka(settings)
         if all(finding.status != "problem" for finding in findings):
-            findings.append(_check_workers(warehouse))
+            findings.append(_check_workers(settings, warehouse))
     return findings
 
 
@@ -47,7 +50,7 @@ def _check_store(warehouse: Warehouse) -> Iterator[Diagnosis]:
         yield Diagnosis(check, "ok", f"up to {max(known_migrations())}")
         check = "queries"
         run_sql(warehouse, "SELECT 1 FROM logs LIMIT 0")
-        if not warehouse.embedded and not warehouse.settings.get("CLICKHOUSE_READER"):
+        if not warehouse.embedded and not warehouse.settings.clickhouse_reader:
             yield Diagnosis(check, "warning", "users' SQL runs as the writer: set RUNMETER_CLICKHOUSE_READER")
         check = "dead letters"
         [letters] = warehouse.query("dead_letter_summary")
@@ -61,10 +64,10 @@ def _check_store(warehouse: Warehouse) -> Iterator[Diagnosis]:
         )
 
 
-def _check_workers(warehouse: Warehouse) -> Diagnosis:
-    kafka = KafkaAdmin(warehouse.settings)
+def _check_workers(settings: Settings, warehouse: Warehouse) -> Diagnosis:
+    kafka = KafkaAdmin(settings)
     try:
-        group = consumer_group(warehouse)
+        group = consumer_group(settings, warehouse)
         working, waiting = kafka.has_members(group), sum(kafka.lag(group).values())
     except (KafkaException, WarehouseError) as error:
         return Diagnosis("workers", "problem", str(error))

@@ -1,7 +1,7 @@
 """Pass a batch that came over HTTP on to Kafka or, while Kafka is away, straight to the store."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import replace
@@ -10,10 +10,10 @@ import polars as pl
 from polars import col
 
 from runmeter_common.senders import DeliveryError, KafkaSender, KeyedMessage
+from runmeter_common.settings import Settings
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_streams.batch import Batch
 from runmeter_streams.decode.mask import suspect_inputs
-from runmeter_streams.write.store import store
 from runmeter_streams.write.timezone_check import refuse_other_timezones
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.errors import WarehouseError
@@ -29,9 +29,10 @@ _ZONE_WAIT_S = 1
 class Forwarder:
     """Takes one batch at a time. If both Kafka and the store take it, that is a harmless repeat."""
 
-    def __init__(self, warehouse: Warehouse) -> None:
+    def __init__(self, settings: Settings, warehouse: Warehouse, store: Callable[[Batch], None]) -> None:
+        self.store = store
         self.warehouse = warehouse
-        self.sender = KafkaSender(warehouse.settings, timeout=GIVE_UP_S)
+        self.sender = KafkaSender(settings, timeout=GIVE_UP_S)
         self.to_kafka = ThreadPoolExecutor(1, "to Kafka")
         self.to_store = ThreadPoolExecutor(1, "to the store")
         self.publishing: Future[None] = self.to_kafka.submit(lambda: None)
@@ -46,15 +47,15 @@ class Forwarder:
             attempts.append(self.publishing)
             if _one_succeeds(attempts, KAFKA_ALONE_S + sum(map(len, batch.inputs.payloads)) / BYTES_A_SECOND):
                 return
-        storing = self.to_store.submit(store, replace(batch, refusals=list(batch.refusals)), self.warehouse)
+        storing = self.to_store.submit(self.store, replace(batch, refusals=list(batch.refusals)))
         is_durable = _one_succeeds([*attempts, storing], GIVE_UP_S)
         storing.cancel()
         if not is_durable:
             raise DeliveryError("neither Kafka nor ClickHouse took them")
 
     def _publish(self, batch: Batch) -> None:
-        self.sender.send_refusals([refusal for _, refusal in batch.refusals])
-        self.sender.send(list(_parcels(batch)))
+        self.sender.send_dead_letters([refusal for _, refusal in batch.refusals])
+        self.sender.send(list(_keyed_messages(batch)))
 
     def _check_timezones(self, batch: Batch) -> None:
         """Only so that the sender hears of it. Workers check again, so a silent store is not waited for."""
@@ -75,7 +76,7 @@ def _one_succeeds(attempts: list[Future[None]], seconds: float) -> bool:
     return False
 
 
-def _parcels(batch: Batch) -> Iterator[KeyedMessage]:
+def _keyed_messages(batch: Batch) -> Iterator[KeyedMessage]:
     """Messages go on as they came, unless they were translated or masked, or lost an event on the way."""
     # Decoding drops some bytes unmasked, such as those of a JSON member that is given twice.
     suspects = suspect_inputs(batch.inputs.payloads)

@@ -42,10 +42,10 @@ _RETRY = {"Retry-After": "2"}
 
 
 class Gateway:
-    def __init__(self, settings: Settings, tokens: Tokens, intake: RequestBatcher) -> None:
+    def __init__(self, settings: Settings, tokens: Tokens, batcher: RequestBatcher) -> None:
         self.settings = settings
         self.tokens = tokens
-        self.intake = intake
+        self.batcher = batcher
         self.registry_decoder = RegistryDecoder(settings)
         self.held_requests = self.held_bytes = 0
         self.routes = [
@@ -106,7 +106,7 @@ class Gateway:
             try:
                 if self.registry_decoder.registry:
                     inputs = await asyncio.to_thread(self.registry_decoder.decode_framed, inputs)
-                return await self.intake.submit(inputs)
+                return await self.batcher.submit(inputs)
             except (WarehouseError, DeliveryError, ServerError) as error:
                 log.warning("could not take events: %s", error)
                 raise HTTPException(503, "the events could not be stored; send them again", _RETRY) from error

@@ -9,7 +9,7 @@ from polars import col
 from runmeter_schemas.identity import derived_id, is_random_id
 from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.maintenance.erase_runs import stored_runs
+from runmeter_warehouse.maintenance.tombstone_runs import stored_runs
 from runmeter_warehouse.maintenance.tombstones import ENDED, FORMER, RUNNING, Erased, Tombstone, alias_key
 from runmeter_warehouse.tables import literal_lists
 

@@ -21,24 +21,23 @@ from runmeter_streams.write.erased_runs import (
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_streams.write.tombstone_index import current_index
 from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.maintenance import copies, tombstones
-from runmeter_warehouse.maintenance.erase import delete_tombstoned
-from runmeter_warehouse.maintenance.erase_runs import tombstone_runs
-from runmeter_warehouse.maintenance.letter_contents import holds_copy, named_run, payload_key
+from runmeter_warehouse.maintenance import record_copies, tombstones
+from runmeter_warehouse.maintenance.delete_tombstoned import delete_tombstoned
 from runmeter_warehouse.maintenance.old_parts import restore_lifetimes
+from runmeter_warehouse.maintenance.payload_search import holds_copy, named_run, payload_key
 from runmeter_warehouse.maintenance.retention import tombstone_expired
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_runs
 from runmeter_warehouse.maintenance.tombstones import FORMER, Tombstone, alias_key
 from runmeter_warehouse.tables import literal_lists
 
 log = logging.getLogger(__name__)
 
-SWEEP_INTERVAL_S = 900
 _FOR_EVER = 2**63 - 1
 _OF_LETTERS = "subject IN ('refusal', 'payload') AND run_id = '' AND emitter = 0"
-_IS_REDCAPS = col("label") == copies.REDCAP_CHANNEL
+_IS_REDCAPS = col("label") == record_copies.REDCAP_CHANNEL
 # The same test as `copies` makes of stored events.
-_IS_COPY = col("message").str.contains(copies.OPENING) & (
-    col("kind").is_in(copies.ENDINGS)
+_IS_COPY = col("message").str.contains(record_copies.OPENING) & (
+    col("kind").is_in(record_copies.ENDINGS)
     | (col("kind") == "log") & _IS_REDCAPS.fill_null(col("sent").is_not_null() & col("data").is_null())
 )
 
@@ -48,11 +47,14 @@ def apply_tombstones(warehouse: Warehouse) -> None:
     rebuild(warehouse, delete_tombstoned(warehouse))
 
 
-def expire(warehouse: Warehouse) -> None:
-    """Apply retention. This also finishes any erasure that was interrupted."""
+def apply_retention(warehouse: Warehouse) -> None:
+    """Delete what has expired. This also finishes any erasure that was interrupted."""
     restore_lifetimes(warehouse)
     tombstone_expired(warehouse)
     apply_tombstones(warehouse)
+
+
+expire = apply_retention  # TRANSITION
 
 
 @contextmanager
@@ -173,11 +175,11 @@ class Tombstones:
         events = self.batch.events
         is_copy = of_these & events.select(_IS_COPY.fill_null(False)).to_series()
         if is_copy.any():
-            pattern, kept = copies.REDCAP_DATA
+            pattern, kept = record_copies.REDCAP_DATA
             data = col("data").str.replace(pattern, kept.replace(r"\1", "${1}"))
             self.batch.folded = None
             self.batch.events = events.with_columns(
-                message=pl.when(is_copy).then(pl.lit(copies.BLANK)).otherwise("message"),
+                message=pl.when(is_copy).then(pl.lit(record_copies.BLANK)).otherwise("message"),
                 data=pl.when(is_copy, _IS_REDCAPS).then(data).otherwise("data"),
             )
 

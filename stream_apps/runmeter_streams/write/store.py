@@ -1,19 +1,17 @@
 """Write a decoded batch. Any step may fail and the whole be repeated."""
 
 import logging
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 import pyarrow as pa
 
-from runmeter_common.senders import sanitize_dead_letter
+from runmeter_schemas.dead_letters import sanitize_dead_letter
 from runmeter_schemas.events import DeadLetter
 from runmeter_schemas.identity import content_number
 from runmeter_streams.batch import Batch
-from runmeter_streams.bursts import BURST
 from runmeter_streams.decode.raw_batch import NATIVE
 from runmeter_streams.fold import TABLES, fold
 from runmeter_streams.metrics import measured_write
@@ -25,14 +23,22 @@ from runmeter_streams.write.shared_ids import separate_jobs
 from runmeter_streams.write.timezone_check import refuse_other_timezones
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.containment import blames_an_item, cause_of, isolate
-from runmeter_watch import dead_letters
+from runmeter_warehouse.maintenance.dead_letters import WATCH_SOURCES
 
 log = logging.getLogger(__name__)
 
 
-def store(batch: Batch, warehouse: Warehouse, *, keep_refusals: bool = True) -> None:
-    """Raises only in an outage. An event that cannot be written moves to `batch.refusals`."""
-    BURST.note(batch.events.height, time.monotonic())
+def store(
+    batch: Batch,
+    warehouse: Warehouse,
+    on_stored: Callable[[int], None] = lambda events: None,
+    *,
+    keep_refusals: bool = True,
+) -> None:
+    """Write the batch, and then tell `on_stored` how many events it held.
+
+    Raises only in an outage. An event that cannot be written moves to `batch.refusals`.
+    """
     with measured_write(batch):
         try:
             _write(batch, warehouse, keep_refusals)
@@ -43,6 +49,7 @@ def store(batch: Batch, warehouse: Warehouse, *, keep_refusals: bool = True) -> 
             _write_events_apart(batch, warehouse)
             if keep_refusals:
                 _write_refusals_apart(batch, warehouse)
+    on_stored(batch.events.height)
 
 
 def _write(batch: Batch, warehouse: Warehouse, keep_refusals: bool = True) -> None:
@@ -106,7 +113,7 @@ def _refusal_rows(batch: Batch) -> pl.DataFrame:
             "reason": [one.reason for one in refusals],
             "payload": [one.payload for one in refusals],
             # A retry of the watch's own would send their payloads to a destination.
-            "source": [NATIVE if one.source in dead_letters.SOURCES else one.source for one in refusals],
+            "source": [NATIVE if one.source in WATCH_SOURCES else one.source for one in refusals],
             "received_at": pl.Series(times, dtype=pl.Datetime("us", "UTC")),
         }
     )
