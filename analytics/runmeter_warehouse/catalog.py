@@ -6,22 +6,20 @@ or an Array may be left out. Its first line is the question that it answers.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from clickhouse_connect.driver.binding import format_query_value
+
+from runmeter_warehouse.errors import NotFound, ParameterError
 
 QUERIES = Path(__file__).with_name("queries")
 
 _PLACEHOLDER = re.compile(r"\{(\w+):([A-Z][^}]*)\}")
-_WRAPPER = re.compile(r"(?:Nullable|Array)\((.*)\)")
-_READS = re.compile(r"(?:\s*--.*\n)*\s*(?:SELECT|WITH)\b")
-
-
-class ParameterError(Exception):
-    """A parameter is unknown, missing or not of its type."""
 
 
 @cache
@@ -30,11 +28,9 @@ def named_queries() -> dict[str, str]:
 
 
 def named_query(name: str) -> str:
+    if name not in named_queries():
+        raise NotFound(f"there is no query named {name!r}: /api/v1/queries lists them")
     return named_queries()[name]
-
-
-def readable_queries() -> list[str]:
-    return [name for name, sql in named_queries().items() if _READS.match(sql)]
 
 
 def question_of(name: str) -> str:
@@ -54,7 +50,7 @@ def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     for parameter, kind in types.items():
         value = given.get(parameter)
-        if value is None and not _WRAPPER.match(kind):
+        if value is None and not kind.startswith(("Nullable", "Array")):
             raise ParameterError(f"{name} needs the parameter {parameter}")
         values[parameter] = list(value or ()) if kind.startswith("Array") else value
     return values
@@ -73,9 +69,9 @@ def parse_one(parameter: str, kind: str, texts: Sequence[str]) -> Any:
     return items if kind.startswith("Array") else next(reversed(items), None)
 
 
-def substitute(name: str, spell: Callable[[str, str], str]) -> str:
-    """The query with `spell(parameter, type)` in place of each placeholder."""
-    return _PLACEHOLDER.sub(lambda match: spell(match[1], match[2]), named_query(name))
+def substitute(name: str, render: Callable[[str, str], str]) -> str:
+    """The query with `render(parameter, type)` in place of each placeholder."""
+    return _PLACEHOLDER.sub(lambda match: render(match[1], match[2]), named_query(name))
 
 
 def inline(name: str, values: Mapping[str, Any]) -> str:
@@ -92,32 +88,19 @@ def literal(value: Any, kind: str) -> str:
 
 
 def _value(parameter: str, kind: str, text: str) -> Any:
-    while inner := _WRAPPER.fullmatch(kind):
-        kind = inner[1]
-    try:
-        if whole := re.fullmatch(r"(U?)Int(\d+)", kind):
-            least = 0 if whole[1] else -(2 ** (int(whole[2]) - 1))
-            most = least + 2 ** int(whole[2]) - 1
-            expected = f"a whole number from {least} to {most}"
-            return _within(int(text), least, most)
-        if kind.startswith("Date"):
+    """Not msgspec for numbers and times: it takes 1e3 as whole, and 2027 as seconds, and refuses a date."""
+    with suppress(ValueError):
+        if whole := re.search(r"(U?)Int(\d+)", kind):
+            size = 2 ** int(whole[2])
+            allowed = range(size) if whole[1] else range(-size // 2, size // 2)
+            expected = f"a whole number from {allowed[0]} to {allowed[-1]}"
+            if int(text) in allowed:
+                return int(text)
+        elif "DateTime" in kind:
             expected = "a time such as 2027-01-04T02:00:00Z"
-            moment = datetime.fromisoformat(text)
-            _within(moment.year, 1901, 2250)
-            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-            return moment if kind.startswith("DateTime") else moment.date()
-        if kind.startswith("Float"):
-            expected = "a number"
-            return float(text)
-        if kind == "Bool":
+            if 1901 <= (moment := datetime.fromisoformat(text)).year <= 2250:
+                return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        else:
             expected = "true or false"
-            return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
-    except (ValueError, KeyError):
-        raise ParameterError(f"{parameter} must be {expected}, not {text[:80]!r}") from None
-    return text
-
-
-def _within(number: int, least: int, most: int) -> int:
-    if not least <= number <= most:
-        raise ValueError(number)
-    return number
+            return msgspec.convert(text, bool, strict=False) if "Bool" in kind else text
+    raise ParameterError(f"{parameter} must be {expected}, not {text[:80]!r}")

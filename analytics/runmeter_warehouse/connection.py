@@ -35,6 +35,11 @@ SESSION_SETTINGS = {
     "session_timezone": "UTC",
     "max_query_size": 4 * 2**20,
 }
+JSON_OUTPUT = {
+    "date_time_output_format": "iso",
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_json_validate_utf8": 1,
+}
 _ENGINE_OPTIONS = {"memory_worker_period_ms": 1000}  # its usual pace is most of an idle engine's work
 _ROOM_TO_ALTER = 32 * 2**20
 # The driver logs each failure that it also raises.
@@ -104,8 +109,8 @@ class Warehouse:
     @contextmanager
     def long_timeout_client(self) -> Iterator[Client]:
         """For a statement over a whole table. Others give up on a server that is silent for five minutes."""
-        patience: dict[str, Any] = {} if self.embedded else {"send_receive_timeout": 12 * 3600}
-        with wrap_errors(), closing(self.connect(**patience)) as client:
+        timeout: dict[str, Any] = {} if self.embedded else {"send_receive_timeout": 12 * 3600}
+        with wrap_errors(), closing(self.connect(**timeout)) as client:
             yield client
 
     def query(self, name: str, /, **parameters: Any) -> list[Row]:

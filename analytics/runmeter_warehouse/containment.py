@@ -7,12 +7,12 @@ from runmeter_common.http_client import ServerError
 from runmeter_common.senders import DeliveryError
 from runmeter_warehouse.errors import StatementRefused, WarehouseError
 
-_NO_ITEMS_FAULT = (WarehouseError, ServerError, DeliveryError, MemoryError, KeyboardInterrupt, SystemExit)
+_OUTAGES = (WarehouseError, ServerError, DeliveryError, MemoryError, KeyboardInterrupt, SystemExit)
 
 
 def blames_an_item(error: BaseException) -> bool:
     """False for an outage, and for the end of the process. A panic in Rust code is no `Exception`."""
-    return isinstance(error, StatementRefused) or not isinstance(error, _NO_ITEMS_FAULT)
+    return isinstance(error, StatementRefused) or not isinstance(error, _OUTAGES)
 
 
 def isolate(

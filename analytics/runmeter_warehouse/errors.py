@@ -1,4 +1,4 @@
-"""ClickHouse's errors, sorted by what the caller should do about them."""
+"""The store's errors, sorted by what the caller should do about them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DataError, Err
 
 from runmeter_schemas.masking import mask
 
-_PASSING = {
+_RETRIABLE = {
     # Load
     "CANNOT_ALLOCATE_MEMORY", "CANNOT_SCHEDULE_TASK", "DEADLOCK_AVOIDED", "MEMORY_LIMIT_EXCEEDED",
     "MEMORY_RESERVATION_FAILED", "MEMORY_RESERVATION_KILLED", "QUOTA_EXCEEDED", "SERVER_OVERLOADED",
@@ -50,9 +50,17 @@ class QueryError(Exception):
     """The query is wrong, not allowed, or past a limit."""
 
 
+class ParameterError(Exception):
+    """A parameter is unknown, missing or not of its type."""
+
+
+class NotFound(Exception):
+    """The run, job or query that a reader named does not exist."""
+
+
 @contextmanager
 def wrap_errors() -> Iterator[None]:
-    """Turn the driver's errors, and a full disk under the embedded engine, into those above."""
+    """Turn the driver's errors, and a full disk under the embedded engine, into a WarehouseError."""
     try:
         yield
     except (ClickHouseError, OSError) as error:
@@ -63,6 +71,6 @@ def _kind_of(error: Exception) -> type[WarehouseError]:
     if isinstance(error, DataError | ProgrammingError):  # the driver would not even send it
         return StatementRefused
     # With no code, it was the network or a proxy that answered.
-    if not isinstance(error, Error) or not error.code or error.name in _PASSING:
+    if not isinstance(error, Error) or not error.code or error.name in _RETRIABLE:
         return WarehouseError
     return SetupError if error.name in _OF_SETUP else StatementRefused

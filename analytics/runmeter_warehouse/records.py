@@ -1,27 +1,22 @@
 """Rows as typed records, for callers that read and write many small ones."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
 from runmeter_warehouse.catalog import named_query
-from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.connection import JSON_OUTPUT, Warehouse
+from runmeter_warehouse.tables import parameter_lists
 
 T = TypeVar("T")
 
-KEY_BYTES = 60_000  # a server takes 128 KiB in one parameter, and escaping may double a key
-_READING = {
-    "date_time_output_format": "iso",
-    "output_format_json_quote_64bit_integers": 0,
-    "output_format_json_validate_utf8": 1,
-}
 _WRITING = {"date_time_input_format": "best_effort", "input_format_json_named_tuples_as_objects": 0}
 
 
 def read(warehouse: Warehouse, record: type[T], query: str, /, **parameters: Any) -> list[T]:
     with warehouse.client() as client:
-        lines = client.raw_query(named_query(query), parameters, _READING, "JSONEachRow")
+        lines = client.raw_query(named_query(query), parameters, JSON_OUTPUT, "JSONEachRow")
     return msgspec.json.Decoder(record).decode_lines(lines)
 
 
@@ -30,7 +25,9 @@ def look_up(
 ) -> list[T]:
     """Run a query that takes `keys`, as many times as their number needs."""
     return [
-        row for some in _portions(keys) for row in read(warehouse, record, query, keys=some, **parameters)
+        row
+        for some in parameter_lists(sorted(keys))
+        for row in read(warehouse, record, query, keys=some, **parameters)
     ]
 
 
@@ -46,16 +43,3 @@ def drop_delivered(warehouse: Warehouse, destination: str, position: int) -> Non
         client.command(
             "ALTER TABLE outbox DELETE WHERE destination = %s AND position <= %s", (destination, position)
         )
-
-
-def _portions(keys: Iterable[str]) -> Iterator[list[str]]:
-    portion: list[str] = []
-    size = 0
-    for key in sorted(set(keys)):
-        portion.append(key)
-        size += len(key.encode()) + 4
-        if size > KEY_BYTES:
-            yield portion
-            portion, size = [], 0
-    if portion:
-        yield portion

@@ -1,4 +1,4 @@
-"""The tables that hold data, and rewriting them."""
+"""The tables that hold data: naming many of their rows in a statement, and rewriting them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,7 +7,8 @@ from clickhouse_connect.driver.binding import format_query_value
 
 from runmeter_warehouse.connection import Warehouse
 
-_LIST_BYTES = 700_000  # Keeper holds a replicated mutation in one node, of 1 MB at most
+_PARAMETER_BYTES = 60_000  # a server takes 128 KiB in one parameter, and escaping may double a text
+_LITERAL_BYTES = 700_000  # Keeper holds a replicated mutation in one node, of 1 MB at most
 
 
 def data_tables(warehouse: Warehouse) -> dict[str, list[str]]:
@@ -24,15 +25,25 @@ def data_tables(warehouse: Warehouse) -> dict[str, list[str]]:
 
 def literal_lists(values: Iterable[Any]) -> Iterator[str]:
     """The values as SQL lists. A mutation that read them from a table could differ between replicas."""
-    literals: list[str] = []
+    literals = (str(format_query_value(value)) for value in values)
+    return (f"[{','.join(some)}]" for some in _split(literals, _LITERAL_BYTES))
+
+
+def parameter_lists(texts: Iterable[str]) -> Iterator[list[str]]:
+    """The distinct texts, in lists that each fit one parameter of a query."""
+    return _split(dict.fromkeys(texts), _PARAMETER_BYTES)
+
+
+def _split(texts: Iterable[str], most_bytes: int) -> Iterator[list[str]]:
+    some: list[str] = []
     size = 0
-    for value in values:
-        literals.append(str(format_query_value(value)))
-        if (size := size + len(literals[-1].encode()) + 1) > _LIST_BYTES:
-            yield f"[{','.join(literals)}]"
-            literals, size = [], 0
-    if literals:
-        yield f"[{','.join(literals)}]"
+    for text in texts:
+        some.append(text)
+        if (size := size + len(text.encode()) + 4) > most_bytes:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
 
 
 def moment(microseconds: int) -> str:

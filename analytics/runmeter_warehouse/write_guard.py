@@ -24,16 +24,16 @@ class WriteGuard:
         self._run = run
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._mended = run(_FAILURES)
+        self._repaired = run(_FAILURES)
         self._watcher = threading.Thread(target=self._watch_merges, name="write guard", daemon=True)
         self._watcher.start()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Raises OSError unless all that was written inside is whole."""
-        before = self._mended
+        before = self._repaired
         yield
-        if self._mend() != before:
+        if self._repair() != before:
             raise OSError("the store could not write to its disk, which may be full")
 
     def close(self) -> None:
@@ -43,17 +43,17 @@ class WriteGuard:
     def _watch_merges(self) -> None:
         while not self._closed.wait(CHECK_INTERVAL_S):
             try:
-                self._mend()
+                self._repair()
             except Exception as error:
-                log.warning("could not mend the store after a failed write, and will try again: %s", error)
+                log.warning("could not repair the store after a failed write, and will try again: %s", error)
 
-    def _mend(self) -> list[str]:
+    def _repair(self) -> list[str]:
         with self._lock:
-            if (failures := self._run(_FAILURES)) != self._mended:
+            if (failures := self._run(_FAILURES)) != self._repaired:
                 log.warning("a write to the store's disk failed, so its tables are being checked")
                 for table in self._run(f"{_NAMES}tables WHERE engine LIKE '%MergeTree'"):
                     self._run(f"DETACH TABLE {table}")
                 for table in self._run(f"{_NAMES}detached_tables"):
                     self._run(f"ATTACH TABLE {table}")
-                self._mended = failures
-            return self._mended
+                self._repaired = failures
+            return self._repaired

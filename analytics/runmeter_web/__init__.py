@@ -1,1 +1,1 @@
-"""The JSON API and the dashboard."""
+"""The dashboard's pages."""

@@ -35,7 +35,9 @@ class Scale:
         return Bar(min(self.at(start), 100 - width), width)
 
     def ticks(self) -> Iterator[datetime]:
-        step = next((one for one in _TICK_STEPS_S if self.length.total_seconds() / one <= MOST_TICKS), None)
+        step = next(
+            (size for size in _TICK_STEPS_S if self.length.total_seconds() / size <= MOST_TICKS), None
+        )
         if step:
             for number in range(
                 math.ceil(self.start.timestamp() / step), int(self.end.timestamp() // step) + 1
@@ -62,12 +64,12 @@ def gauge(meter: Row) -> Gauge | None:
         for name, pair in json_object(meter["bands"]).items()
         if isinstance(pair, list)
         and len(pair) == 2
-        and all(isinstance(one, int | float | None) for one in pair)
+        and all(isinstance(limit, int | float | None) for limit in pair)
     ]
     if not limits or (relative and meter["ratio"] is None):
         return None
     value = 100 * meter["ratio"] if relative else meter["count"]
-    marks = [value, *(one for _, *pair in limits for one in pair if abs(one) < 1e300)]
+    marks = [value, *(limit for _, *pair in limits for limit in pair if abs(limit) < 1e300)]
     least, most = min(0, *marks), max(marks)
     if any(high == math.inf for _, _, high in limits):  # leave room for the band with no end
         most += (most - least) / 3

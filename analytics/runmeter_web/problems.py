@@ -2,14 +2,14 @@
 
 from starlette.exceptions import HTTPException
 
-from runmeter_warehouse.catalog import ParameterError
-from runmeter_warehouse.errors import QueryError, WarehouseError
+from runmeter_warehouse.errors import NotFound, ParameterError, QueryError, WarehouseError
 
-EXPECTED = (HTTPException, ParameterError, QueryError, WarehouseError)
+_STATUSES = {ParameterError: 400, QueryError: 400, NotFound: 404, WarehouseError: 503}
+EXPECTED = (HTTPException, *_STATUSES)
 
 
 def describe(error: Exception) -> tuple[int, str]:
-    """The HTTP status and the message."""
+    """The HTTP status and the message of an error in EXPECTED."""
     if isinstance(error, HTTPException):
         return error.status_code, error.detail
-    return 503 if isinstance(error, WarehouseError) else 400, str(error)
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error)

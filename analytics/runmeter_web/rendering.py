@@ -99,14 +99,16 @@ _templates = jinja2.Environment(
     finalize=lambda value: "" if value is None else value,
 )
 _templates.globals.update(
-    {one.__name__: one for one in (link, here, run_url, job_url, sql_url, csv_url, drawing.gauge)},
+    {
+        function.__name__: function
+        for function in (link, here, run_url, job_url, sql_url, csv_url, drawing.gauge)
+    },
     asset=assets.url_of,
-    plotly_style_ids=assets.plotly_style_ids,
     STATUS_ICONS=formatting.STATUS_ICONS,
     LEVELS=formatting.LEVELS,
 )
 _templates.filters.update(
-    {one.__name__: one for one in (when, cell, clip, count)},
+    {function.__name__: function for function in (when, cell, clip, count)},
     completeness=formatting.completeness,
     duration=duration_text,
     fields=formatting.json_object,

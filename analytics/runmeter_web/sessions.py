@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runmeter_server.tokens import Tokens
+from runmeter_web.requests import is_cross_origin
 
 LINK_S = 15 * 60
 SESSION_S = 30 * 24 * 3600
@@ -34,7 +35,7 @@ class Sessions:
             self.tokens.require(request, "read")
             return True
         # Another site may link to a page, as a notification does, but not load one.
-        if from_elsewhere(request) and request.headers.get("sec-fetch-dest") != "document":
+        if is_cross_origin(request) and request.headers.get("sec-fetch-dest") != "document":
             return False
         return self._signer(request.cookies.get(_cookie_name(request), ""), "session") is not None
 
@@ -64,15 +65,6 @@ class Sessions:
             if hmac.compare_digest(given.encode(), _signed(token, purpose, claim).encode()):
                 return token if int(claim.partition(".")[0]) > time.time() else None
         return None
-
-
-def from_elsewhere(request: Request) -> bool:
-    """Another port of this host counts as elsewhere, though cookies do not tell the two apart."""
-    if site := request.headers.get("sec-fetch-site"):
-        return site not in ("same-origin", "none")
-    # Browsers send that header only to loopback and HTTPS.
-    origin = request.headers.get("origin") or request.headers.get("referer")
-    return origin is not None and origin.split("/")[2:3] != [request.headers.get("host")]
 
 
 def _issue(token: str, purpose: str, lifetime_s: int) -> str:

@@ -35,7 +35,7 @@ VALUES = {
 
 
 def panel(title, query, *, kind="table", width=24, height=9, blank=()):
-    def spell(parameter, type_name):
+    def render(parameter, type_name):
         given = parameter in VALUES and parameter not in blank
         return VALUES[parameter] if given else catalog.literal(None, type_name)
 
@@ -46,7 +46,7 @@ def panel(title, query, *, kind="table", width=24, height=9, blank=()):
         "editorType": "sql",
         "queryType": kind,
         "format": FORMATS[kind],
-        "rawSql": catalog.substitute(query, spell),
+        "rawSql": catalog.substitute(query, render),
     }
     return {
         "title": title,

@@ -5,19 +5,20 @@ from typing import Any
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from runmeter_server.gateway.bodies import read_body
+from runmeter_server.sessions import sign_in_path
 from runmeter_warehouse import catalog
 from runmeter_warehouse.connection import Row
 from runmeter_warehouse.reading import listing, relatives, tree
 from runmeter_warehouse.reading.explain import Explanation, explain
-from runmeter_warehouse.reading.reader import Reader, respond
+from runmeter_warehouse.reading.reader import Reader
 from runmeter_warehouse.reading.sandbox import MAX_QUERY_BYTES, run_sql
-from runmeter_web.sessions import sign_in_path
+from runmeter_web.pages.shared import respond
+from runmeter_web.requests import all_parameters
 
 
 class Json(JSONResponse):
@@ -36,17 +37,17 @@ async def sql(request: Request) -> Response:
 def queries(request: Request, reader: Reader) -> list[Row]:
     return [
         {"name": name, "question": catalog.question_of(name), "parameters": catalog.parameter_types(name)}
-        for name in catalog.readable_queries()
+        for name in catalog.named_queries()
     ]
 
 
 def query(request: Request, reader: Reader) -> list[Row]:
-    name = named_in_path(request)
-    return reader.query(name, **parameters_in(request, name))
+    name = request.path_params["name"]
+    return reader.query(name, **all_parameters(request, name))
 
 
 def runs(request: Request, reader: Reader) -> list[Row]:
-    found = listing.newest_runs(reader, **parameters_in(request, "run_list"))
+    found = listing.newest_runs(reader, **all_parameters(request, "run_list"))
     listing.add_details(reader, found)
     return listing.with_parent_and_root(reader, found)
 
@@ -63,7 +64,7 @@ def run_tree(request: Request, reader: Reader) -> list[Row]:
         for attempt in relatives.attempts_of(reader, root)
     ]
     most = None if "all" in request.query_params else tree.SHOWN
-    return tree.flatten(reader, tree.grow(reader, [root], most).trees[0])
+    return tree.flatten(reader, tree.build(reader, [root], most).trees[0])
 
 
 def explanation(request: Request, reader: Reader) -> Explanation:
@@ -74,16 +75,6 @@ def sign_in_link(request: Request, reader: Reader) -> Row:
     """Signed with the token that asked, so that retiring it ends the session too."""
     tokens, given = request.app.state.tokens, request.headers["authorization"].split()[-1]
     return {"path": sign_in_path(given if tokens.allows(given, "read") else tokens.of("read")[0])}
-
-
-def named_in_path(request: Request) -> str:
-    if (name := request.path_params["name"]) not in catalog.readable_queries():
-        raise HTTPException(404, f"there is no query named {name!r}: /api/v1/queries lists them")
-    return str(name)
-
-
-def parameters_in(request: Request, name: str) -> dict[str, Any]:
-    return catalog.parse(name, {key: request.query_params.getlist(key) for key in request.query_params})
 
 
 def _route(path: str, answer: Callable[[Request, Reader], object]) -> Route:

@@ -125,7 +125,7 @@ def test_an_erased_run_leaves_the_index(warehouse, reader):
 
 
 def grown(reader, run_id, most=None):
-    return tree.grow(reader, [listing.one_run(reader, run_id)], most).trees[0]
+    return tree.build(reader, [listing.one_run(reader, run_id)], most).trees[0]
 
 
 def test_the_root_cause_is_the_deepest_failure_that_was_not_handled(warehouse, reader):

@@ -59,9 +59,9 @@ def explain(reader: Reader, run: Row) -> Explanation:
         return Explanation(run_id, "unknown", summary, duration, usual_runs=len(history))
 
     # Means add up along a path, as medians do not. Taking them over the middle half keeps outliers out.
-    history.sort(key=lambda one: one["duration_ms"])
+    history.sort(key=lambda other: other["duration_ms"])
     middle = history[len(history) // 4 : len(history) - len(history) // 4]
-    usual = round(sum(one["duration_ms"] for one in middle) / len(middle))
+    usual = round(sum(other["duration_ms"] for other in middle) / len(middle))
     took, usually = f"It took {duration_text(duration)}", f"its usual {duration_text(usual)}"
     result = Explanation(run_id, "usual", "", duration, usual, duration - usual, len(history))
     if duration <= SLOW * usual:
@@ -69,12 +69,12 @@ def explain(reader: Reader, run: Row) -> Explanation:
         return result
     result.verdict = "slow"
     result.summary = f"{took}, which is {duration_text(duration - usual)} more than {usually}."
-    trees = tree.grow(reader, [run, *middle]).trees
-    run_ids = (node.run_id for one in trees for _, node in one.walk())
+    trees = tree.build(reader, [run, *middle]).trees
+    run_ids = (node.run_id for root in trees for _, node in root.walk())
     executions = {
         (row["run_id"], row["step"]): row["spans"] for row in reader.query_by_ids("run_executions", run_ids)
     }
-    now, *before = (profile(one, executions) for one in trees)
+    now, *before = (profile(root, executions) for root in trees)
     result.steps = _worth_showing(_delays(now, _mean(before)), duration - usual, NOTICEABLE * usual)
     return result
 
@@ -87,17 +87,17 @@ def _history(reader: Reader, run: Row) -> list[Row]:
         reader, **same, status=["success"], until=run["began_at"], limit=2 * MOST_HISTORY
     )
     return [
-        one
-        for one in earlier
-        if same.items() <= one.items() and one["replay_of"] is None and one["duration_ms"] is not None
+        other
+        for other in earlier
+        if same.items() <= other.items() and other["replay_of"] is None and other["duration_ms"] is not None
     ][:MOST_HISTORY]
 
 
 def _mean(profiles: Sequence[Profile]) -> Profile:
     mean = Profile()
     for name, totals in vars(mean).items():
-        for one in profiles:
-            totals.update(getattr(one, name))
+        for each in profiles:
+            totals.update(getattr(each, name))
         for key in totals:
             totals[key] = round(totals[key] / len(profiles))
     return mean

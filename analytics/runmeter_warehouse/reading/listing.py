@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from starlette.exceptions import HTTPException
-
 from runmeter_schemas.events import Outcome
-from runmeter_warehouse.catalog import ParameterError
 from runmeter_warehouse.connection import Row
+from runmeter_warehouse.errors import NotFound, ParameterError
 from runmeter_warehouse.reading import relatives
 from runmeter_warehouse.reading.reader import Reader, Rows
 
@@ -55,5 +53,5 @@ def one_run(reader: Reader, text: str) -> Row:
     runs = reader.query_by_ids("runs_by_id", [run_id := reader.find_run(text)])
     add_details(reader, runs)
     if not runs:
-        raise HTTPException(404, f"run {run_id} has not been wholly stored yet")
+        raise NotFound(f"run {run_id} has not been wholly stored yet")
     return runs[0]

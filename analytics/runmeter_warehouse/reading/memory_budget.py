@@ -30,7 +30,7 @@ _large = threading.Lock()
 _small = threading.Semaphore(SMALL_AT_ONCE)
 
 
-class _Outgrown(Exception):
+class _NeedsLargeBudget(Exception):
     """The request needs the large budget."""
 
 
@@ -65,7 +65,7 @@ class MemoryBudget:
 
     def exceeded(self, how: str) -> Exception:
         if not self.is_large:
-            return _Outgrown()
+            return _NeedsLargeBudget()
         return QueryError(
             f"the query is past a limit: {how}. Here a query has {self.size / 2**20:,.0f} MiB of memory, "
             f"and its answer {MAX_ROWS:,} rows at most. Ask for fewer rows or columns, or a shorter time"
@@ -89,7 +89,7 @@ def within_budget(answer: Callable[[MemoryBudget], T]) -> T:
         _wait_for(_small)
         try:
             return answer(MemoryBudget(is_large=False))
-        except _Outgrown:
+        except _NeedsLargeBudget:
             pass
         finally:
             _small.release()

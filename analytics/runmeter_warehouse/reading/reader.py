@@ -1,18 +1,13 @@
-"""Ask the named queries on a reader's behalf: within limits, and remembering what was asked."""
+"""Run the named queries for a page or an API request, within its memory budget."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
-
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 
 from runmeter_warehouse import catalog
 from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.reading.memory_budget import MemoryBudget, within_budget
-
-# A ClickHouse server takes 128 KiB in one parameter.
-MAX_LIST_BYTES = 100_000
+from runmeter_warehouse.errors import NotFound, ParameterError
+from runmeter_warehouse.reading.memory_budget import MemoryBudget
+from runmeter_warehouse.tables import parameter_lists
 
 
 class Rows(list[Row]):
@@ -41,8 +36,8 @@ class Reader:
         return Rows(rows, name, parameters)
 
     def query_by_ids(self, name: str, values: Iterable[str], parameter: str = "run_ids") -> Rows:
-        """Ask about any number of runs, or aliases. None costs nothing."""
-        batches = list(_batches(values))
+        """Run a query for any number of run ids, or aliases. With none, it is not run."""
+        batches = list(parameter_lists(values))
         rows = (row for batch in batches for row in self.query(name, **{parameter: batch}))
         return Rows(rows, name, {parameter: batches[0] if batches else []})
 
@@ -50,12 +45,15 @@ class Reader:
     allowance = property(lambda self: self.budget)  # Former name.
 
     def find_run(self, text: str) -> str:
-        """The id of the one run that `text` names: in full, by its job, by its tool's id, or by its start."""
+        """The id of the one run that `text` names: in full, by its job, by its tool's id, or by its start.
+
+        Raises NotFound if there is none, and ParameterError if there are several.
+        """
         ids: list[str] = [row["run_id"] for row in self._named(text)] if text else []
         if not ids:
-            raise HTTPException(404, f"no run has an id that starts with {text!r}, and no job has that name")
+            raise NotFound(f"no run has an id that starts with {text!r}, and no job has that name")
         if len(ids) > 1 and ids[0] != text:
-            raise HTTPException(400, f"{text!r} could be any of several runs, such as {', '.join(ids)}")
+            raise ParameterError(f"{text!r} could be any of several runs, such as {', '.join(ids)}")
         return ids[0]
 
     def _named(self, text: str) -> Rows:
@@ -65,21 +63,3 @@ class Reader:
             return started
         newest = self.query("run_list", job=text, limit=1)
         return newest or self.query("runs_by_source_id", source_id=text) or started
-
-
-def respond(request: Request, response: Callable[[Reader], Response]) -> Response:
-    """Make a response within the memory that readers may have. It may be begun twice."""
-    return within_budget(lambda budget: response(Reader(request.app.state.warehouse, budget)))
-
-
-def _batches(values: Iterable[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for value in dict.fromkeys(values):
-        size += (cost := len(value.encode()) + 4)
-        if size > MAX_LIST_BYTES:
-            yield batch
-            batch, size = [], cost
-        batch.append(value)
-    if batch:
-        yield batch

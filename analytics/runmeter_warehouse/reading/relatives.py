@@ -36,8 +36,8 @@ def ancestors_of(reader: Reader, runs: Sequence[Row]) -> dict[str, list[Row]]:
 
 def root_of(run: Row, ancestors: Sequence[Row]) -> str:
     line = [run, *ancestors]
-    stated = next((one["root_id"] for one in line if one["root_id"]), None)
-    ids, beyond = [one["run_id"] for one in line], line[-1]["parent_id"]
+    stated = next((above["root_id"] for above in line if above["root_id"]), None)
+    ids, beyond = [above["run_id"] for above in line], line[-1]["parent_id"]
     if beyond in ids:  # the parents form a ring
         beyond = min(ids[ids.index(beyond) :])
     return str(stated or beyond or ids[-1])
@@ -95,7 +95,9 @@ def mark_resolved(reader: Reader, runs: Sequence[Row]) -> None:
     """Set `resolved_by` on each run: the replay that succeeded where it did not."""
     later = replays_of(reader, (run["run_id"] for run in runs if run["status"] != "success"))
     for run in runs:
-        successes = (one["run_id"] for one in later.get(run["run_id"], ()) if one["status"] == "success")
+        successes = (
+            replay["run_id"] for replay in later.get(run["run_id"], ()) if replay["status"] == "success"
+        )
         run["resolved_by"] = next(successes, None)
 
 
@@ -108,5 +110,8 @@ def attempts_of(reader: Reader, run: Row) -> list[Row]:
         run = earlier[0]
         seen.add(run["run_id"])
     later = replays_of(reader, [run["run_id"]]).get(run["run_id"], [])
-    chain = {one["run_id"]: one for one in [run, *sorted(later, key=lambda one: one["began_at"])]}
+    chain = {
+        attempt["run_id"]: attempt
+        for attempt in [run, *sorted(later, key=lambda attempt: attempt["began_at"])]
+    }
     return list(chain.values()) if later else []

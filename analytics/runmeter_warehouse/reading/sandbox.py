@@ -14,18 +14,13 @@ import msgspec
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import DatabaseError
 
-from runmeter_warehouse.connection import SESSION_SETTINGS, Warehouse
+from runmeter_warehouse.connection import JSON_OUTPUT, SESSION_SETTINGS, Warehouse
 from runmeter_warehouse.errors import QueryError, WarehouseError, wrap_errors
 from runmeter_warehouse.reading.memory_budget import MAX_ANSWER_BYTES, MemoryBudget
 
 MAX_QUERY_BYTES = 60_000
 QUERIES_AT_ONCE = 4
 TURN_WAIT_S = 5
-OUTPUT = {
-    "date_time_output_format": "iso",
-    "output_format_json_quote_64bit_integers": 0,
-    "output_format_json_validate_utf8": 1,
-}
 HARMLESS_TABLE_FUNCTIONS = {
     "numbers",
     "numbers_mt",
@@ -90,7 +85,7 @@ def _answer(warehouse: Warehouse, sql: str, budget: MemoryBudget, limit: int | N
 
 
 def _restricted_client(warehouse: Warehouse, budget: MemoryBudget) -> Client:
-    settings = {**SESSION_SETTINGS, **budget.limits(warehouse.embedded), **OUTPUT}
+    settings = {**SESSION_SETTINGS, **budget.limits(warehouse.embedded), **JSON_OUTPUT}
     if not warehouse.embedded:
         return warehouse.connect(
             url=warehouse.settings.get("CLICKHOUSE_READER"), settings={**settings, "readonly": 1}
@@ -100,7 +95,7 @@ def _restricted_client(warehouse: Warehouse, budget: MemoryBudget) -> Client:
 
 
 def _checked(warehouse: Warehouse, client: Client, sql: str, limit: int | None) -> str:
-    # As ClickHouse spells it: one statement with no comments, so it cannot break out of its brackets.
+    # As ClickHouse formats it: one statement with no comments, so it cannot break out of its brackets.
     query: str = client.query("SELECT formatQuerySingleLine({sql:String})", {"sql": sql}).result_rows[0][0]
     if query == "SHOW TABLES":
         return "SELECT name FROM system.tables WHERE database = currentDatabase() ORDER BY name"

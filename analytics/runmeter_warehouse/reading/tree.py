@@ -14,7 +14,7 @@ from runmeter_warehouse.reading.reader import Reader, Rows
 
 BAD = ("failure", "lost")
 SHOWN = 100
-UNFOLDED = 20
+CROWDED = 20
 _URGENCY = {"failure": 0, "lost": 1, "running": 2, "stopped": 3}
 
 
@@ -82,29 +82,30 @@ class Forest:
     meters: Rows
 
 
-def grow(reader: Reader, roots: Sequence[Row], most: int | None = None) -> Forest:
-    """With `most`, keep that many child runs a level and steps a run: the failed first, then the longest.
+def build(reader: Reader, roots: Sequence[Row], most: int | None = None) -> Forest:
+    """The trees below these runs.
 
+    With `most`, keep that many child runs a level and steps a run: the failed first, then the longest.
     On a crowded level, the runs that succeeded are then also left folded.
     """
     runs = {run["run_id"]: _run_node(run) for run in roots}
     level, below = list(runs), []
     for _ in range(relatives.MAX_DEPTH):
         found = [run for run in relatives.children_of(reader, level) if run["run_id"] not in runs]
-        below += (kept := _most_telling(found, most, runs, "parent_id"))
-        crowded = most is not None and len(kept) > UNFOLDED
+        below += (kept := _most_important(found, most, runs, "parent_id"))
+        crowded = most is not None and len(kept) > CROWDED
         runs |= {run["run_id"]: _run_node(run, crowded and run["status"] == "success") for run in kept}
         if not (level := [run["run_id"] for run in kept if not runs[run["run_id"]].folded]):
             break
 
-    unfolded = [run_id for run_id, node in runs.items() if not node.folded]
-    steps, meters = reader.query_by_ids("run_steps", unfolded), reader.query_by_ids("run_meters", unfolded)
+    expanded = [run_id for run_id, node in runs.items() if not node.folded]
+    steps, meters = reader.query_by_ids("run_steps", expanded), reader.query_by_ids("run_meters", expanded)
     places = _Places(runs, steps)
     by_run = defaultdict(list)
     for step in steps:
         by_run[step["run_id"]].append(step)
     for own in by_run.values():
-        for step in _most_telling(own, most, runs, "run_id"):
+        for step in _most_important(own, most, runs, "run_id"):
             places.at(step["run_id"], step["step"])
     hidden = places.rows.keys() - places.made.keys()
     for meter in meters:
@@ -166,7 +167,7 @@ class _Places:
             return node
         # A name may hold a slash, as s3://bucket/key does. Only a step that exists can hold another.
         outer = [path[: slash.start()] for slash in re.finditer("/", path)]
-        for step in [*(one for one in outer if (run_id, one) in self.rows), path]:
+        for step in [*(prefix for prefix in outer if (run_id, prefix) in self.rows), path]:
             if (run_id, step) not in self.made:
                 name = step.removeprefix(f"{node.step}/") if node.step else step
                 row = self.rows.get((run_id, step), {"run_id": run_id, "step": step})
@@ -180,7 +181,7 @@ def _run_node(run: Row, folded: bool = False) -> Node:
     return Node("run", run["job"] or run["run_id"], run, folded=folded)
 
 
-def _most_telling(rows: list[Row], most: int | None, runs: dict[str, Node], owner: str) -> list[Row]:
+def _most_important(rows: list[Row], most: int | None, runs: dict[str, Node], owner: str) -> list[Row]:
     if most is None or len(rows) <= most:
         return rows
     rows = sorted(rows, key=lambda row: (_URGENCY.get(row["status"], 9), -(row["duration_ms"] or 0)))

@@ -4,7 +4,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Route
 
 from runmeter_web.pages import changes, console, jobs, logs, overview, run, runs, sign_in
-from runmeter_web.pages.frame import page, problem
+from runmeter_web.pages.shared import page, problem
 
 __all__ = ["ROUTES", "problem"]
 

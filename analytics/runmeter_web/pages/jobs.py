@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from runmeter_warehouse.connection import Row
+from runmeter_warehouse.errors import NotFound
 from runmeter_warehouse.reading import listing
 from runmeter_warehouse.reading.reader import Reader, Rows
-from runmeter_web.pages.frame import Context, filters, period, window_end
 from runmeter_web.pages.overview import DAY, outcomes_by_day
+from runmeter_web.pages.shared import Context, window_end
+from runmeter_web.requests import filters, period
 
 PAGE = 100
 HISTORY = 60
@@ -34,7 +35,7 @@ def show_one(request: Request, reader: Reader) -> Context:
     chosen = filters(request, "run_list", "project", "context", "limit")
     limit = min(chosen.pop("limit") or HISTORY, MOST_HISTORY)
     if not (runs := listing.newest_runs(reader, job=job, limit=limit, **chosen)):
-        raise HTTPException(404, f"no run of a job named {job!r} matches")
+        raise NotFound(f"no run of a job named {job!r} matches")
     listing.add_details(reader, runs)
     run_ids = [run["run_id"] for run in runs]
     # A replay skips work, so its times and counts say nothing of the job's.

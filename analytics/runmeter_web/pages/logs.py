@@ -3,7 +3,8 @@
 from starlette.requests import Request
 
 from runmeter_warehouse.reading.reader import Reader
-from runmeter_web.pages.frame import Context, filters, levels, words
+from runmeter_web.pages.shared import Context
+from runmeter_web.requests import filters, levels, words
 
 PAGE = 100
 

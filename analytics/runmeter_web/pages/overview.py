@@ -10,7 +10,7 @@ from runmeter_warehouse.reading.listing import STATUSES
 from runmeter_warehouse.reading.reader import Reader
 from runmeter_warehouse.reading.relatives import ancestors_of, mark_resolved
 from runmeter_web.drawing import Scale
-from runmeter_web.pages.frame import Context, window_end
+from runmeter_web.pages.shared import Context, window_end
 
 DAY = timedelta(days=1)
 TREND = 20 * DAY
@@ -65,7 +65,7 @@ def _lanes(reader: Reader, bars: list[Row]) -> list[tuple[int, list[Row]]]:
     for lane in lanes.values():
         line = [*reversed(above.get(lane[0]["run_id"], [])), lane[0]]
         placed.append(([rank[job] for run in line if (job := (run["project"], run["job"])) in rank], lane))
-    return [(len(path) - 1, lane) for path, lane in sorted(placed, key=lambda one: one[0])]
+    return [(len(path) - 1, lane) for path, lane in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _on_the_hour(moment: datetime) -> datetime:

@@ -12,7 +12,8 @@ from runmeter_warehouse.reading.explain import explain
 from runmeter_warehouse.reading.reader import Reader
 from runmeter_warehouse.reading.tree import Node
 from runmeter_web.drawing import Scale
-from runmeter_web.pages.frame import Context, filters, levels, parameter
+from runmeter_web.pages.shared import Context
+from runmeter_web.requests import filters, levels, parameter
 
 LINES = 200
 LINES_BEFORE_A_FAILURE = 8
@@ -22,7 +23,7 @@ MOST_COLUMNS = 30
 def show(request: Request, reader: Reader) -> Context:
     run = listing.one_run(reader, request.path_params["run"])
     run_id = run["run_id"]
-    forest = tree.grow(reader, [run], tree.SHOWN)
+    forest = tree.build(reader, [run], tree.SHOWN)
     nodes = list(forest.trees[0].walk())
     times = [time for _, node in nodes for time in (node.start, node.end) if time]
     if run["ended_at"] is None:
@@ -38,7 +39,7 @@ def show(request: Request, reader: Reader) -> Context:
         "meters": [meter for _, node in nodes for meter in node.meters],
         "child_jobs": {node.run_id: node.name for _, node in nodes[1:] if node.kind == "run"},
         "summaries": [_table(row) for row in reader.query("run_summaries", run_id=run_id)],
-        "doubts": reader.query("run_quality_incidents", run_id=run_id),
+        "incidents": reader.query("run_quality_incidents", run_id=run_id),
         "notes": [row["note"] for row in reader.query("run_skipped_checks", run_id=run_id)],
         "journal": reader.query("run_journal", run_id=run_id),
         **_logs(request, reader, run_id),

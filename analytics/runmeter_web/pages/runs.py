@@ -4,7 +4,8 @@ from starlette.requests import Request
 
 from runmeter_warehouse.reading import listing
 from runmeter_warehouse.reading.reader import Reader
-from runmeter_web.pages.frame import Context, filters
+from runmeter_web.pages.shared import Context
+from runmeter_web.requests import filters
 
 FILTERS = ("since", "until", "project", "job", "context", "source", "status", "parent")
 

@@ -8,9 +8,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from runmeter_server.gateway.bodies import read_body
-from runmeter_web.pages.frame import sign_in_form
+from runmeter_web.pages.shared import sign_in_form
 from runmeter_web.rendering import HEADERS
-from runmeter_web.sessions import from_elsewhere, sessions_of
+from runmeter_web.requests import is_cross_origin
+from runmeter_web.sessions import sessions_of
 
 MAX_FORM_BYTES = 200_000
 
@@ -46,5 +47,5 @@ def leave(request: Request) -> Response:
 
 
 def _refuse_other_sites(request: Request) -> None:
-    if from_elsewhere(request):
+    if is_cross_origin(request):
         raise HTTPException(403, "this form was sent from another site")

@@ -1,4 +1,4 @@
-// Draws each `.chart` with plotly, from the data in its attribute. Uses `spell` and `localIso` from page.js.
+// Draws each `.chart` with plotly, from the data in its attribute. Uses `formatTime` and `localIso` from page.js.
 "use strict";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -70,7 +70,7 @@ const KINDS = {
       })),
       xaxis: {
         tickvals: ticks, showspikes: false,
-        labelalias: Object.fromEntries(runs.map((run, index) => [index, spell(new Date(run.began_at), "minute")])),
+        labelalias: Object.fromEntries(runs.map((run, index) => [index, formatTime(new Date(run.began_at), "minute")])),
       },
       yaxis: unit.axis,
     };

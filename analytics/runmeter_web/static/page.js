@@ -15,7 +15,7 @@ const STYLES = {
 const formats = new Map();
 const main = document.querySelector("main");
 
-function spell(date, style) {
+function formatTime(date, style) {
   if (style === "ago") return ago(date);
   const year = STYLES[style].day && Math.abs(Date.now() - date) > 300 * 864e5 ? { year: "numeric" } : {};
   const key = style + year.year;
@@ -37,8 +37,8 @@ function localIso(date) {
 function localise(root) {
   for (const element of root.querySelectorAll("[datetime]")) {
     const date = new Date(element.getAttribute("datetime"));
-    element.textContent = spell(date, element.dataset.style);
-    element.setAttribute("title", spell(date, "full"));
+    element.textContent = formatTime(date, element.dataset.style);
+    element.setAttribute("title", formatTime(date, "full"));
   }
 }
 
