@@ -51,12 +51,12 @@ class Warehouse:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.url = settings.get("CLICKHOUSE")
+        self.url = settings.clickhouse
         self.embedded = self.url is None
         self.folder = settings.home / "clickhouse"
         self._idle: LifoQueue[Client] = LifoQueue()
-        for name in ("CLICKHOUSE", "CLICKHOUSE_READER"):
-            _check_url(name, settings.get(name))
+        _check_url("CLICKHOUSE", settings.clickhouse)
+        _check_url("CLICKHOUSE_READER", settings.clickhouse_reader)
         self.database = unquote(urlsplit(self.url or "").path.strip("/")) or "runmeter"
         self._folder_lock = _claim(self.folder) if self.embedded else None
         self._guard = self._start_guard() if self.embedded else None

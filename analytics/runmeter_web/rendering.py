@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from runmeter_common import formatting
-from runmeter_common.text import duration_text
+from runmeter_schemas.levels import LEVELS
 from runmeter_warehouse.reading.reader import Rows
 from runmeter_web import assets, drawing
 
@@ -29,7 +29,7 @@ _PAGING = ("limit", "offset", "depth", "before", "before_id")
 
 
 def render(request: Request, template: str, context: Mapping[str, Any], status: int = 200) -> HTMLResponse:
-    shared = {"request": request, "banner": request.app.state.warehouse.settings.get("BANNER")}
+    shared = {"request": request, "banner": request.app.state.warehouse.settings.banner}
     return HTMLResponse(_templates.get_template(template).render({**shared, **context}), status, HEADERS)
 
 
@@ -105,12 +105,12 @@ _templates.globals.update(
     },
     asset=assets.url_of,
     STATUS_ICONS=formatting.STATUS_ICONS,
-    LEVELS=formatting.LEVELS,
+    LEVELS=LEVELS,
 )
 _templates.filters.update(
     {function.__name__: function for function in (when, cell, clip, count)},
     completeness=formatting.completeness,
-    duration=duration_text,
+    duration=formatting.duration_text,
     fields=formatting.json_object,
     json=lambda value: msgspec.json.encode(value).decode(),
     number=lambda value: "" if value is None else f"{value:,}",

@@ -6,7 +6,8 @@ from typing import Any
 
 from starlette.requests import Request
 
-from runmeter_common.formatting import LEVELS, levels_from, span_of
+from runmeter_common.formatting import levels_from, span_of
+from runmeter_schemas.levels import LEVELS
 from runmeter_warehouse import catalog
 from runmeter_warehouse.errors import ParameterError
 

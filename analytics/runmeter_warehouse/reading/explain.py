@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runmeter_common.text import duration_text
+from runmeter_common.formatting import duration_text
 from runmeter_warehouse.connection import Row
 from runmeter_warehouse.reading import listing, tree
 from runmeter_warehouse.reading.critical_path import Key, Profile, profile

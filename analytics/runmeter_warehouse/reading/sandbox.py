@@ -88,7 +88,7 @@ def _restricted_client(warehouse: Warehouse, budget: MemoryBudget) -> Client:
     settings = {**SESSION_SETTINGS, **budget.limits(warehouse.embedded), **JSON_OUTPUT}
     if not warehouse.embedded:
         return warehouse.connect(
-            url=warehouse.settings.get("CLICKHOUSE_READER"), settings={**settings, "readonly": 1}
+            url=warehouse.settings.clickhouse_reader, settings={**settings, "readonly": 1}
         )
     options = {**settings, "restrict_local_filesystem_access": 1, "readonly": 1}
     return warehouse.connect(settings={}, chdb_options=options)

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 from starlette.requests import Request
 
-from runmeter_common.formatting import LEVELS, json_object
+from runmeter_common.formatting import json_object
+from runmeter_schemas.levels import LEVELS
 from runmeter_warehouse.connection import Row
 from runmeter_warehouse.reading import listing, relatives, tree
 from runmeter_warehouse.reading.explain import explain
