@@ -20,7 +20,7 @@ from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.raw import translate
 from runmeter_sources.talend.rows import STATS
 from tests.sources import support
 from tests.support.server import Server
@@ -115,15 +115,15 @@ def bodies(source, payloads):
     ]
 
 
-def translate(source, payloads):
+def messages_of(source, payloads):
     for number, payload in enumerate(payloads if source != NATIVE else ()):
-        yield from TRANSLATORS[source](payload, Arrival("benchmark", str(number), 0, "UTC"))
+        yield from translate(source, payload, Arrival("benchmark", str(number), 0, "UTC"))
 
 
 def time_translation(source, size):
     payloads = generate(source, size)
     began = time.process_time()
-    for _ in translate(source, payloads):
+    for _ in messages_of(source, payloads):
         pass
     return (time.process_time() - began) * 1e9 / sum(map(len, payloads))
 
@@ -143,7 +143,7 @@ def through_kafka(server, source, payloads):
 def time_route(server, route, source, size):
     """Nanoseconds a byte, until every event that translation gives is stored."""
     payloads = generate(source, size)
-    distinct = {(one.run.id, event.seq) for one in translate(source, payloads) for event in one.events}
+    distinct = {(one.run.id, event.seq) for one in messages_of(source, payloads) for event in one.events}
     query = "SELECT count() FROM events FINAL"
     expected = server.rows(query)[0][0] + (len(distinct) or len(payloads))
     began = time.perf_counter()

@@ -24,7 +24,7 @@ from confluent_kafka.cimpl import NewTopic
 from runmeter_common.senders import kafka_client
 from runmeter_common.settings import Settings
 from runmeter_schemas import topics
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.registry import SOURCES
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ EVENT_PARTITIONS = 12
 RETENTION_DAYS = 14
 _DAY_MS = 86_400_000
 _WANTED = {topics.EVENTS: EVENT_PARTITIONS, topics.DEAD_LETTERS: 1, topics.RUNS: 3} | {
-    topics.RAW_PREFIX + source: 3 for source in TRANSLATORS
+    topics.RAW_PREFIX + source: 3 for source in SOURCES
 }
 # The broker times arrival: a job host's clock may be wrong, and a replay must not change it.
 _CLOCK = {"message.timestamp.type": "LogAppendTime"}

@@ -10,9 +10,10 @@ from runmeter_schemas.codec import encode_within_limit
 from runmeter_sources.importing.inputs import read_all
 from runmeter_sources.importing.session import Options, Session
 from runmeter_sources.parsing.reader import Stage
+from runmeter_sources.parsing.recognise import Recogniser, Unrecognised
+from runmeter_sources.parsing.translation import Translation
 from runmeter_sources.parsing.zones import Zone
-from runmeter_sources.recognise import Recogniser, Unrecognised
-from runmeter_sources.translation import Translation
+from runmeter_sources.registry import catalog, redact
 from tests.support.store import put, rows
 
 MOMENT = "2026-03-14 02:00:00"
@@ -56,8 +57,8 @@ class Store:
 
 def facts(text, cuts=(), stage=Stage.MORE):
     """The events that stand after a text is fed in pieces, and the places of its refusals."""
-    out = Translation("input", lambda _: Zone("UTC", "for the test"))
-    reader = Recogniser(out)
+    out = Translation("input", lambda _: Zone("UTC", "for the test"), redact)
+    reader = Recogniser(out, catalog())
     for start, end in itertools.pairwise([0, *sorted(cuts), len(text)]):
         reader.feed(text[start:end], stage)
     reader.feed("", Stage.END)
@@ -70,9 +71,9 @@ def facts(text, cuts=(), stage=Stage.MORE):
 
 def counted(text):
     """What the store would count: each event's identity, and the step or meter that it adds to."""
-    out = Translation("input", lambda _: Zone("UTC", "for the test"))
+    out = Translation("input", lambda _: Zone("UTC", "for the test"), redact)
     with suppress(Unrecognised):
-        Recogniser(out).feed(text, Stage.END)
+        Recogniser(out, catalog()).feed(text, Stage.END)
     return {
         (message.run.id, event.kind, event.seq, event.kind == "log" or (event.step, event.part, event.label))
         for message in out.take()[0]

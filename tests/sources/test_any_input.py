@@ -10,7 +10,7 @@ from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import DeadLetter
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.reader import Stage
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.raw import translate
 from runmeter_sources.talend.rows import LOGS, METER, STATS
 from runmeter_streams.decode.decoder import decode
 from tests.sources import test_hop, test_openlineage, test_openwferu, test_talend
@@ -131,7 +131,7 @@ def test_full_width_figures_are_read_and_a_point_before_three_zeros_is_not_guess
 
 
 def test_a_flood_of_bad_rows_is_cut_short():
-    refusals = TRANSLATORS["talend"](b"[" + b"1," * 100_000 + b"1]", Arrival("request", "key", 0))
+    refusals = translate("talend", b"[" + b"1," * 100_000 + b"1]", Arrival("request", "key", 0))
     assert (len(refusals), refusals[-1].reason) == (
         10_001,
         "reading stopped at item 10000, after 10,000 bad rows",
@@ -139,7 +139,7 @@ def test_a_flood_of_bad_rows_is_cut_short():
 
 
 def assert_storable(source, payload):
-    items = list(TRANSLATORS[source](payload, Arrival("request", "key", 0, "UTC")))
+    items = list(translate(source, payload, Arrival("request", "key", 0, "UTC")))
     refusals = decode(inputs([payload], source=source)).refusals
     assert [one.reason for _, one in refusals] == [one.reason for one in items if isinstance(one, DeadLetter)]
     return items

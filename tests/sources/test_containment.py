@@ -12,13 +12,13 @@ from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import Settings
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import DeadLetter
-from runmeter_sources import recognise, translation
-from runmeter_sources.importing import shipping
+from runmeter_sources.importing import sending
 from runmeter_sources.importing.follow import FileFollower
 from runmeter_sources.importing.inputs import read_all
 from runmeter_sources.importing.session import Options
-from runmeter_sources.parsing import cells, json_values, reader, timestamps
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.parsing import cells, json_values, reader, timestamps, translation
+from runmeter_sources.raw import translate
+from runmeter_sources.talend import source as talend_source
 from runmeter_sources.talend.rows import LOGS
 from tests.sources import test_talend
 from tests.sources.support import (
@@ -117,7 +117,7 @@ def test_a_stage_that_raises_for_one_row_costs_that_row(monkeypatch, tmp_path, f
     followed.options.settings = Settings({"HOME": str(tmp_path)})
     os.utime(path, (0, 0))  # so that nothing more is waited for
     FileFollower(followed, path).poll()
-    posted = TRANSLATORS[source](path.read_bytes(), Arrival(str(path), "", 0, "UTC"))
+    posted = translate(source, path.read_bytes(), Arrival(str(path), "", 0, "UTC"))
     by_http = [[one for one in posted if isinstance(one, DeadLetter) is wanted] for wanted in (False, True)]
     for messages, refusals in *((one.messages, one.refusals) for one in (imported, followed)), by_http:
         assert sorted(logged(messages)) == said[:chosen] + said[chosen + 1 :]
@@ -129,8 +129,8 @@ def test_a_stage_that_raises_for_one_row_costs_that_row(monkeypatch, tmp_path, f
 def test_a_fault_in_parsing_costs_the_row_and_one_in_a_file_that_file(monkeypatch, tmp_path):
     (tmp_path / "a").write_text(lines(log("unlucky")))
     (tmp_path / "b").write_text(json_lines(job_log("first"), job_log("second", duration=7), job_log("third")))
-    fail_on(monkeypatch, recognise.talend, "separator_of", "unlucky")
-    fail_on(monkeypatch, json_values.Rows, "translate", "second")
+    fail_on(monkeypatch, talend_source, "separator_of", "unlucky")
+    fail_on(monkeypatch, json_values.RowTranslator, "translate", "second")
     session = Collected(tmp_path)
     assert session.tally.failed == [f"{tmp_path / 'a'}: runmeter failed to read this: RuntimeError: a fault"]
     assert (logged(session.messages), [one.origin[-6:] for one in session.refusals]) == (
@@ -167,16 +167,17 @@ class Flaky:
         if self.failures:
             raise self.failures.pop()
         self.payloads += [parcel.payload for parcel in parcels]
+        return []
 
-    def send_refusals(self, refusals):
+    def send_dead_letters(self, refusals):
         self.refusals += refusals
 
 
 def ship(monkeypatch, tmp_path, sender):
-    monkeypatch.setattr(shipping.transport, "connect", lambda *_: sender)
-    monkeypatch.setattr(shipping.time, "sleep", lambda _: None)
+    monkeypatch.setattr(sending.senders, "connect", lambda *_: sender)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     (path := tmp_path / "input").write_text(lines(log("first"), log("second"), log("third")))
-    read_all(shipping.Shipper(Options(Settings({}), "UTC"), lambda _: None), [str(path)])
+    read_all(sending.SendingSession(Options(Settings({}), "UTC"), lambda _: None), [str(path)])
     return [event["message"] for payload in sender.payloads for event in json.loads(payload)["events"]]
 
 
@@ -190,7 +191,7 @@ def test_only_a_passing_failure_is_retried_and_it_makes_no_dead_letter(monkeypat
 
 
 def test_an_event_that_fails_on_its_way_out_costs_that_event(monkeypatch, tmp_path):
-    fail_on(monkeypatch, shipping, "encode_within_limit", "second")
+    fail_on(monkeypatch, sending, "encode_within_limit", "second")
     assert ship(monkeypatch, tmp_path, sender := Flaky()) == ["first", "third"]
     assert [b"second" in one.payload for one in sender.refusals] == [True]
 

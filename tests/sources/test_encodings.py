@@ -3,7 +3,7 @@
 import pytest
 
 from runmeter_schemas.arrival import Arrival
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.raw import translate
 from tests.sources.support import Collected, hop_text, job_log, json_lines, lines, log
 
 WESTERN = {
@@ -71,7 +71,7 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
 )
 def test_the_same_holds_over_http_and_kafka(source, text):
     payload = text.replace("WORD", OTHERS["cp1251"]).encode("cp1251")
-    items = TRANSLATORS[source](payload, Arrival("request", "", 0, "UTC"))
+    items = translate(source, payload, Arrival("request", "", 0, "UTC"))
     assert ["--encoding" in item.reason for item in items if hasattr(item, "reason")] == [True]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from runmeter_streams.write import store as storing
 from runmeter_streams.write.erasure import apply_tombstones
-from runmeter_warehouse.maintenance.erase_runs import bury_for_replacement, tombstone_runs
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_for_replacement, tombstone_runs
 from tests.sources.support import Collected, lines, log, meter, stat
 from tests.support.store import put
 
@@ -116,7 +116,7 @@ def test_an_erased_execution_stays_erased_until_it_is_replaced(store, erased):
     apply_tombstones(store.warehouse)
     store.load(*files, *files_of(execution("2026-03-16", "success", 30)))
     assert store.rows(RUNS) == [expected[1 - erased], ("2026-03-16", "2026-03-16", "success", 0, 30, 4)]
-    bury_for_replacement(store.warehouse, run_ids[:1])
+    tombstone_for_replacement(store.warehouse, run_ids[:1])
     apply_tombstones(store.warehouse)
     store.load(*files)
     assert store.rows(RUNS) == expected

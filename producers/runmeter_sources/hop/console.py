@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.identity import content_id, content_number
 from runmeter_sources.hop import model
-from runmeter_sources.hop.text import OPENINGS, PREFIX, Line, RunLog, as_printed, parse_line
+from runmeter_sources.hop.text import OPENINGS, PREFIX, LogEntry, RunLog, as_printed, parse_line
 from runmeter_sources.parsing.cells import BadRow, safe_name, safe_text
 from runmeter_sources.parsing.reader import HALF_WRITTEN, LineReader, Stage
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.translation import Translation
 
 _LAUNCH = re.compile(r"Starting (pipeline|workflow): (?:.*[/\\])?(.+?)(?:\.h(?:pl|wf))?$", re.MULTILINE)
 # The letters are translated, so the counters are taken by position.
@@ -26,7 +26,7 @@ _MAX_OPEN = 200
 
 
 @dataclass(eq=False)
-class _Run:
+class _ConsoleRun:
     header: RunHeader
     name: str | None  # the subject of its own lines, once one has been seen
     is_workflow: bool
@@ -43,13 +43,13 @@ class HopConsole(LineReader):
     def __init__(self, out: Translation) -> None:
         super().__init__(out)
         out.source = "hop"
-        self.clock = out.clock("hop")
-        self._open: list[_Run] = []
-        self._ended: dict[str | None, _Run] = {}  # a run's last lines can come after its end
-        self._waiting: list[tuple[str, Line]] = []  # lines ahead of their run, each after its place
-        self._callers: list[tuple[_Run, str]] = []  # actions that are about to start a child
+        self.timestamps = out.timestamps("hop")
+        self._open: list[_ConsoleRun] = []
+        self._ended: dict[str | None, _ConsoleRun] = {}  # a run's last lines can come after its end
+        self._waiting: list[tuple[str, LogEntry]] = []  # lines ahead of their run, each after its place
+        self._callers: list[tuple[_ConsoleRun, str]] = []  # actions that are about to start a child
         self._ts = 0
-        self._previous: Line | None = None
+        self._previous: LogEntry | None = None
         self._logged: tuple[RunHeader, Event] | None = None  # what became of it, unless it is waiting
 
     def read(self, lines: list[str], stage: Stage) -> int:
@@ -68,13 +68,15 @@ class HopConsole(LineReader):
                 continue
             with self.out.row(place, written):
                 self._previous = None
-                line = parse_line(written, self.clock, self._ts, self._subject_of(written))
+                line = parse_line(written, self.timestamps, self._ts, self._subject_of(written))
                 if self.ends_open and start == len(lines) - 1 and _stops_short(line):
                     raise BadRow(HALF_WRITTEN)
                 self._read_line(line, place)
                 self._previous = line
         # What hop-run says while it starts belongs to the run that the log has yet to name.
-        is_starting = all(one.subject in ("HopRun", "Hop") and not one.is_error for _, one in self._waiting)
+        is_starting = all(
+            line.subject in ("HopRun", "Hop") and not line.is_error for _, line in self._waiting
+        )
         if stage is Stage.END and not is_starting:
             self._keep_waiting_lines()
         return used
@@ -87,7 +89,7 @@ class HopConsole(LineReader):
         except Exception as error:
             self.out.refuse_for(error, place, written)
 
-    def _continue(self, line: Line, more: list[str]) -> None:
+    def _continue(self, line: LogEntry, more: list[str]) -> None:
         """More of an entry that was read during a pause. The longer entry takes its place."""
         line = self._previous = line._replace(message="\n".join([line.message, *more]))
         if self._waiting:
@@ -100,12 +102,12 @@ class HopConsole(LineReader):
         names = (run.name for run in self._open if run.name and " - " in run.name)
         return next((name for name in names if written.startswith(f"{name} - ", 22)), "")
 
-    def _read_line(self, line: Line, place: str) -> None:
+    def _read_line(self, line: LogEntry, place: str) -> None:
         self._ts = line.ts
         if line.subject == "HopRun" and (launch := _LAUNCH.match(line.message)):
             self._open.clear()
             self._ended.clear()
-            run: _Run | None = self._begin(line, launch[2], launch[1] == "workflow", None)
+            run: _ConsoleRun | None = self._begin(line, launch[2], launch[1] == "workflow", None)
         elif line.opens_run or self._opens_unannounced(line):
             run = self._open[-1] if self._open and self._open[-1].name is None else None
             if run:
@@ -121,11 +123,11 @@ class HopConsole(LineReader):
             if len(self._waiting) > _MAX_WAITING:
                 self._keep_waiting_lines()
 
-    def _opens_unannounced(self, line: Line) -> bool:
+    def _opens_unannounced(self, line: LogEntry) -> bool:
         is_start = line.message.startswith(_UNANNOUNCED)
         return is_start and all(run.name != line.subject for run in self._open)
 
-    def _owner(self, line: Line) -> _Run | None:
+    def _owner(self, line: LogEntry) -> _ConsoleRun | None:
         if line.copy is not None:
             pipelines = [run for run in self._open if not run.is_workflow] or self._open
             return pipelines[-1] if pipelines else None
@@ -139,7 +141,7 @@ class HopConsole(LineReader):
         is_farewell = line.is_error or "ended" in line.message or "finished" in line.message
         return next(reversed(self._ended.values()), None) if is_farewell and not self._waiting else None
 
-    def _begin(self, line: Line, job: str, is_workflow: bool, name: str | None) -> _Run:
+    def _begin(self, line: LogEntry, job: str, is_workflow: bool, name: str | None) -> _ConsoleRun:
         # The same run starting again means that the first one ended without a word.
         self._open = [run for run in self._open[-_MAX_OPEN:] if name is None or run.name != name]
         parent, step = self._callers.pop(0) if self._callers else (self._open[-1] if self._open else None, "")
@@ -157,10 +159,10 @@ class HopConsole(LineReader):
             parent_id=parent_id or None,
             parent_step=step or None,
             root_id=(parent.header.root_id or parent_id) if parent else None,
-            timezone=self.clock.rules.key,
+            timezone=self.timestamps.rules.key,
             details=model.details("workflow" if is_workflow else "pipeline"),
         )
-        run = _Run(header, name, is_workflow, line.ts, RunLog(name or job, only_grows=True))
+        run = _ConsoleRun(header, name, is_workflow, line.ts, RunLog(name or job, only_grows=True))
         self.out.add(header, [Event(content_number("start"), line.ts, "run_start")])
         self._open.append(run)
         waiting, self._waiting = self._waiting, []
@@ -169,7 +171,7 @@ class HopConsole(LineReader):
                 self._record(run, earlier)
         return run
 
-    def _record(self, run: _Run, line: Line) -> None:
+    def _record(self, run: _ConsoleRun, line: LogEntry) -> None:
         self.out.add(run.header, [logged := run.log.event(line)])
         self._logged = run.header, logged
         if line.is_error:
@@ -182,13 +184,13 @@ class HopConsole(LineReader):
         elif line.subject == run.name or line.subject == "HopRun":
             self._read_own_line(run, line, logged)
 
-    def _read_own_line(self, run: _Run, line: Line, logged: Event) -> None:
+    def _read_own_line(self, run: _ConsoleRun, line: LogEntry, logged: Event) -> None:
         if action := run.actions.read(line, logged.seq):
             self.out.add(run.header, [action])
             if action.kind == "step_end":
                 self._callers = [caller for caller in self._callers if caller != (run, action.step)]
-                for child in [one for one in self._open if one.header.parent_id == run.header.id]:
-                    if child.header.parent_step == action.step:
+                for child in list(self._open):
+                    if (child.header.parent_id, child.header.parent_step) == (run.header.id, action.step):
                         self._end(child, line.ts)
         failed = line.message.startswith("Pipeline detected one or more") or (
             line.is_error and (not run.is_workflow or line.subject == "HopRun")
@@ -200,7 +202,7 @@ class HopConsole(LineReader):
         elif (failed and run.ended) or (line.message.startswith(_ENDINGS) and not run.ended):
             self._end(run, line.ts)
 
-    def _end(self, run: _Run, ts: int) -> None:
+    def _end(self, run: _ConsoleRun, ts: int) -> None:
         """May be called again as more becomes known."""
         run.ended = True
         if run in self._open:
@@ -234,16 +236,16 @@ class HopConsole(LineReader):
             del self._waiting[:1]  # the line that could not open a run
 
 
-def _stops_short(line: Line) -> bool:
+def _stops_short(line: LogEntry) -> bool:
     """Whether a last line may end before it has said which run it belongs to."""
     if line.subject == "HopRun" and line.message.startswith("Starting "):
         return not line.message.endswith((".hpl", ".hwf"))
     openings = (*OPENINGS, _UNANNOUNCED, "Starting ")
-    is_cut_opening = any(one != line.message and one.startswith(line.message) for one in openings)
+    is_cut_opening = any(text != line.message and text.startswith(line.message) for text in openings)
     return line.copy is None and not line.is_error and (is_cut_opening or not line.subject)
 
 
-def _transform_end(run: _Run, line: Line, logged: Event, totals: list[int]) -> list[Event]:
+def _transform_end(run: _ConsoleRun, line: LogEntry, logged: Event, totals: list[int]) -> list[Event]:
     """The last counter is errors plus rejected rows: it counts as rejected only if no error was logged."""
     failed = totals[-1] > 0 and (line.subject, line.copy) in run.with_errors
     run.failed |= failed

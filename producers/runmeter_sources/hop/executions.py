@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.identity import content_number
 from runmeter_sources.hop import model
-from runmeter_sources.hop.text import NO_ERROR, Line, log_events, parse_text
+from runmeter_sources.hop.text import NO_ERROR, LogEntry, log_events, parse_text
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.cells import BadRow, Row, safe_json, safe_name, text
 from runmeter_sources.parsing.timestamps import SECOND, TimestampParser
+from runmeter_sources.parsing.translation import Translation
 from runmeter_sources.parsing.zones import Zone
-from runmeter_sources.translation import Translation
 
 INLINE_TEXT_CHARS = 2000  # a longer text is cut here, and kept whole in a file beside state.json
 _QUARTER_HOUR = 900 * SECOND
@@ -107,18 +107,18 @@ class HopExecutions:
         self.out.add(replace(header, timezone=zone), from_text)
         self.out.add(header, events)
 
-    def _lines(self, row: Row, name: str, start: int | None, last: int) -> tuple[list[Line], str | None]:
+    def _lines(self, row: Row, name: str, start: int | None, last: int) -> tuple[list[LogEntry], str | None]:
         """The text is in local time and the dates are not, so together they give the offset."""
         log_text = text(row.get("loggingtext"))
         if len(log_text.encode("utf-16-le")) == 2 * INLINE_TEXT_CHARS and not log_text.endswith("\n"):
             log_text = log_text.rpartition("\n")[0]
         if not (as_utc := parse_text(log_text, self.utc, 0, name)):
             return [], None
-        clock = self.out.clock("hop")
+        timestamps = self.out.timestamps("hop")
         difference = as_utc[0].ts - start if start and as_utc[0].opens_run else as_utc[-1].ts - last
         offset = round(difference / _QUARTER_HOUR) * _QUARTER_HOUR
         if abs(difference - offset) > 60 * SECOND or abs(offset) > 56 * _QUARTER_HOUR:
-            return parse_text(log_text, clock, start or 0, name), clock.rules.key
+            return parse_text(log_text, timestamps, start or 0, name), timestamps.rules.key
         return [line._replace(ts=line.ts - offset) for line in as_utc], None
 
 
@@ -126,7 +126,7 @@ def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _action_ends(logged: list[tuple[Line, Event]], name: str) -> list[Event]:
+def _action_ends(logged: list[tuple[LogEntry, Event]], name: str) -> list[Event]:
     """Starts come from the actions' own folders, which carry the ids that their children name."""
     actions = model.Actions()
     events = (actions.read(line, event.seq) for line, event in logged if line.subject == name)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runmeter_schemas.events import Event, Outcome, RunHeader
 from runmeter_schemas.identity import content_id, content_number
-from runmeter_sources.hop.text import Line
+from runmeter_sources.hop.text import LogEntry
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.cells import safe_name, text, to_json
 
@@ -84,7 +84,7 @@ class Actions:
         self.latest: Action | None = None
         self._just_finished: Action | None = None
 
-    def read(self, line: Line, seq: int) -> Event | None:
+    def read(self, line: LogEntry, seq: int) -> Event | None:
         """`seq` is the line's identity in its run."""
         found = _ACTION.match(line.message)
         successor, self._just_finished = self._just_finished, None

@@ -9,7 +9,7 @@ from runmeter_sources.hop import model
 from runmeter_sources.hop.text import NO_ERROR, log_events, parse_text
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.cells import Row, text
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.translation import Translation
 
 # A stopped pipeline's last row says "Finished", so rows are ranked by what they know and not by time.
 _RANKS: dict[tuple[Outcome, bool], int] = {
@@ -32,7 +32,7 @@ class _Snapshot(NamedTuple):
 class HopSnapshots:
     def __init__(self, out: Translation) -> None:
         self.out = out
-        self.clock = out.clock("hop")
+        self.timestamps = out.timestamps("hop")
         # Every row of a snapshot repeats the whole log text.
         self._last_text: tuple[str, str] | None = None
         self._last_error = NO_ERROR
@@ -45,7 +45,7 @@ class HopSnapshots:
         phase = text(row.get("loggingphase")).strip().lower()
         start = self._time(row, f"{kind}Start", 0)
         written = cells.required(row, "loggingDate")
-        ts, zone = self.clock.read(written, "loggingDate", start or 0)
+        ts, zone = self.timestamps.read(written, "loggingDate", start or 0)
         snapshot = _Snapshot(written, ts, start, phase == "end" or model.has_ended(status))
         end = self._time(row, f"{kind}End", start or 0) or ts
         errors = cells.count(row.get(f"{kind}errorcount"), f"{kind}ErrorCount")
@@ -61,7 +61,9 @@ class HopSnapshots:
             events.append(Event(content_number("seen", written), ts, "heartbeat"))
         if snapshot.is_last or phase == "stop":
             result = model.outcome(status, bool(errors))
-            if result == "success" and (phase == "stop" or any(one.status == "stopped" for one in events)):
+            if result == "success" and (
+                phase == "stop" or any(event.status == "stopped" for event in events)
+            ):
                 result = "stopped"
             error = self._last_error if result == "failure" else NO_ERROR
             ended = Event(
@@ -82,13 +84,13 @@ class HopSnapshots:
 
     def _time(self, row: Row, column: str, after: int) -> int | None:
         value = row.get(column.lower())
-        return self.clock.read(value, column, after)[0] if value else None
+        return self.timestamps.read(value, column, after)[0] if value else None
 
     def _log(self, channel: str, name: str, log_text: str, start: int) -> list[Event]:
         if self._last_text == (channel, log_text):
             return []
         self._last_text = None  # until the row is accepted
-        logged, self._last_error = log_events(parse_text(log_text, self.clock, start, name), name)
+        logged, self._last_error = log_events(parse_text(log_text, self.timestamps, start, name), name)
         return [event for _, event in logged]
 
     def _transform(self, row: Row, snapshot: _Snapshot) -> Iterator[Event]:

@@ -29,7 +29,7 @@ _LINES_REMEMBERED = 100_000
 _TOOLS = ("HopRun", "Hop", "General")
 
 
-class Line(NamedTuple):
+class LogEntry(NamedTuple):
     time: str
     ts: int
     subject: str
@@ -68,7 +68,7 @@ def as_printed(line: str) -> str:
     return line
 
 
-def parse_line(written: str, clock: TimestampParser, after: int, run_name: str = "") -> Line:
+def parse_line(written: str, timestamps: TimestampParser, after: int, run_name: str = "") -> LogEntry:
     """Read a line that starts with PREFIX, together with any lines after it that do not."""
     if not (prefix := PREFIX.match(written)):
         raise BadRow("the line does not start with Hop's date and time")
@@ -83,17 +83,17 @@ def parse_line(written: str, clock: TimestampParser, after: int, run_name: str =
             rest[found.end() :],
         )
     error = _ERROR.match(rest)
-    ts, _ = clock.read(prefix[1], "the time of a log line", after)
-    return Line(
+    ts, _ = timestamps.read(prefix[1], "the time of a log line", after)
+    return LogEntry(
         prefix[1], ts, subject, copy, rest[error.end() :] if error else rest, bool(error), written.rstrip()
     )
 
 
-def parse_text(text: str, clock: TimestampParser, after: int, run_name: str) -> list[Line]:
+def parse_text(text: str, timestamps: TimestampParser, after: int, run_name: str) -> list[LogEntry]:
     lines = []
     for written in _entries(text):
         try:
-            lines.append(parse_line(written, clock, after, run_name))
+            lines.append(parse_line(written, timestamps, after, run_name))
         except BadRow:  # the end of an entry whose start was evicted, or a line that only looks like Hop's
             continue
         after = lines[-1].ts
@@ -118,12 +118,12 @@ class RunLog:
         self.run_name = run_name
         self._only_grows = only_grows
         self.error = NO_ERROR
-        self._first: Line | None = None
-        self._previous: Line | None = None
-        self._error_start: Line | None = None
+        self._first: LogEntry | None = None
+        self._previous: LogEntry | None = None
+        self._error_start: LogEntry | None = None
         self._seen: Counter[str] = Counter()
 
-    def event(self, line: Line) -> Event:
+    def event(self, line: LogEntry) -> Event:
         is_full = len(self._seen) > _LINES_REMEMBERED and line.time not in self._seen
         if is_full or self._starts_again(line):
             self._seen.clear()
@@ -143,13 +143,13 @@ class RunLog:
             order=line.ts + self._seen[line.time],
         )
 
-    def _starts_again(self, line: Line) -> bool:
+    def _starts_again(self, line: LogEntry) -> bool:
         """An execution's log file can hold a block of its lines twice."""
         if self._only_grows or self._previous is None or line.written not in self._seen:
             return False
         return line.ts < self._previous.ts or (line == self._first and line.opens_run)
 
-    def _note_error(self, line: Line) -> None:
+    def _note_error(self, line: LogEntry) -> None:
         start, said = self._error_start, line.message.strip()
         if self.error is NO_ERROR and line.is_error:
             self._error_start, self.error = line, FirstError(safe_text(said, 2000), hashed_text(said, 2000))
@@ -163,7 +163,7 @@ class RunLog:
                 )
 
 
-def log_events(lines: Iterable[Line], run_name: str) -> tuple[list[tuple[Line, Event]], FirstError]:
+def log_events(lines: Iterable[LogEntry], run_name: str) -> tuple[list[tuple[LogEntry, Event]], FirstError]:
     """Each line once, and the first error."""
     log = RunLog(run_name)
     logged = ((line, log.event(line)) for line in lines)

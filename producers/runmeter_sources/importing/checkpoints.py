@@ -1,11 +1,11 @@
 """How far `--follow` has got. Losing a checkpoint costs only time, since sending again is harmless."""
 
-import os
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from runmeter_common.files import atomic_write
 from runmeter_schemas.identity import content_id
 from runmeter_sources.importing.session import Session
 
@@ -20,8 +20,10 @@ class Checkpoint:
         zones = sorted(
             f"{key}={value}" for key, value in settings.values.items() if key.startswith("TIMEZONE")
         )
-        # Rows that were refused for want of an encoding or a date order are read again once it is given.
-        reading = [str(one) for one in (options.encoding, options.day_first) if one is not None]
+        # Rows that were refused for want of one of these options are read again once it is given.
+        reading = [
+            str(given) for given in (options.encoding, options.day_first, options.source) if given is not None
+        ]
         key = content_id(settings.destination, name, options.timezone or "", *zones, *reading)
         self.path = settings.home / "imports" / f"{key}.json"
 
@@ -37,8 +39,7 @@ class Checkpoint:
         self.session.after_flush.append(lambda: self._write(state))
 
     def _write(self, state: dict[str, Any]) -> None:
-        draft = self.path.with_suffix(f".{os.getpid()}")
         with suppress(OSError):
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.write_bytes(msgspec.json.encode({"version": VERSION, **state}))
-            draft.replace(self.path)
+            with atomic_write(self.path) as file:
+                file.write(msgspec.json.encode({"version": VERSION, **state}))

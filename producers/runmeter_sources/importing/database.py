@@ -9,11 +9,12 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 
+from runmeter_common.database_url import with_default_driver
 from runmeter_sources.importing.checkpoints import Checkpoint
 from runmeter_sources.importing.session import Session
 from runmeter_sources.parsing.cells import Unreadable, column_key
-from runmeter_sources.recognise import Unrecognised
-from runmeter_sources.rows import Rows, identify
+from runmeter_sources.parsing.recognise import Unrecognised
+from runmeter_sources.parsing.rows import RowTranslator
 
 ROWS_PER_FETCH = 200
 FETCHES_PER_BATCH = 25
@@ -26,8 +27,7 @@ class Database:
         with _as_unreadable():
             url = _parse_url(address)
             self.name = url.set(query={}).render_as_string(hide_password=True)
-            if url.drivername in ("mysql", "mariadb"):
-                url = url.set(drivername=f"{url.drivername}+pymysql")
+            url = with_default_driver(url)
             if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
                 raise Unreadable("there is no such file")
             self.engine = sql.create_engine(url, pool_pre_ping=True)
@@ -45,10 +45,9 @@ class Database:
             if wanted and not inspector.has_table(bare, schema or None):
                 raise Unreadable(f"there is no table {name}")
             columns = tuple(column["name"] for column in inspector.get_columns(bare, schema or None))
-            kind, keys = identify(columns)
-            if kind:
+            if match := self.session.options.catalog.identify(columns):
                 table = sql.table(bare, *map(sql.column, columns), schema=schema or None)
-                written_at = table.c[columns[keys.index(column_key(kind.columns[0]))]]
+                written_at = table.c[columns[match.keys.index(column_key(match.kind.columns[0]))]]
                 yield _Table(self.session, f"{self.name}, table {name}", table, written_at)
             elif wanted:
                 raise Unrecognised(f"table {name} does not have the columns of a known log")
@@ -88,7 +87,7 @@ class _Table:
         if since is not None:
             query = query.where(self.written_at >= _untyped(since))
         out = self.session.translation(self.origin if since is None else f"{self.origin} from {since}")
-        rows, columns = Rows(out), tuple(self.table.c.keys())
+        rows, columns = RowTranslator(out, self.session.options.catalog), tuple(self.table.c.keys())
         streamed = connection.execute(query, execution_options={"yield_per": ROWS_PER_FETCH})
         for number, values in enumerate(streamed, 1):
             with out.row(f"row {number}", values._mapping):

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import SettingError
-from runmeter_sources.hop.folders import execution_files, holds_sampled_rows, read_execution
 from runmeter_sources.importing.session import Session, ZoneClash
 from runmeter_sources.parsing.cells import Unreadable
-from runmeter_sources.parsing.decoding import decoder_for
+from runmeter_sources.parsing.decoding import decode, decoder_for
 from runmeter_sources.parsing.occurrences import Occurrences
-from runmeter_sources.parsing.reader import Stage
-from runmeter_sources.recognise import Recogniser, Unrecognised
-from runmeter_sources.translation import Previous, cause_of
+from runmeter_sources.parsing.reader import MAX_RECORD_CHARS, Stage
+from runmeter_sources.parsing.recognise import Recogniser, Unrecognised
+from runmeter_sources.parsing.source import FileGroup
+from runmeter_sources.parsing.translation import PreviousFile, cause_of
 
 CHUNK_BYTES = 2**18
 GZIP_MAGIC = b"\x1f\x8b"
@@ -39,11 +39,11 @@ def files_under(path: Path, on_error: Callable[[str, object], None] = lambda *_:
 class Feed:
     """The bytes of one input, on their way to the session as events."""
 
-    def __init__(self, session: Session, origin: str, previous: Previous | None = None) -> None:
+    def __init__(self, session: Session, origin: str, previous: PreviousFile | None = None) -> None:
         self.session = session
         self.out = session.translation(origin)
         self.out.previous = previous
-        self.reader = Recogniser(self.out)
+        self.reader = Recogniser(self.out, session.options.catalog)
         self._decoder: io.IncrementalNewlineDecoder | None = None
 
     def write(self, chunk: bytes, stage: Stage, *, already_sent: bool = False) -> None:
@@ -67,7 +67,7 @@ def reporting(session: Session, origin: str, *, named: bool) -> Iterator[None]:
             session.fail(origin, error)
         else:
             session.tally.skipped.append(origin)
-    except (DeliveryError, SettingError, ZoneClash):
+    except (DeliveryError, SettingError, ZoneClash, ModuleNotFoundError):
         raise  # no other input would fare better
     except UNREADABLE as error:
         session.fail(origin, getattr(error, "strerror", None) or error)
@@ -80,7 +80,7 @@ def unpacked(stream: io.BufferedReader) -> io.BufferedIOBase:
 
 
 def read_stream(
-    session: Session, origin: str, stream: io.BufferedReader, previous: Previous | None = None
+    session: Session, origin: str, stream: io.BufferedReader, previous: PreviousFile | None = None
 ) -> Occurrences:
     source, feed = unpacked(stream), Feed(session, origin, previous)
     # `read1` hands over what a damaged archive holds before its fault.
@@ -97,19 +97,36 @@ def starts_with(path: Path, magic: bytes) -> bool:
         return stream.read(len(magic)) == magic
 
 
-def is_read_whole(path: Path) -> bool:
-    return starts_with(path, GZIP_MAGIC) or bool(execution_files(path)) or holds_sampled_rows(path)
+def is_read_whole(session: Session, path: Path) -> bool:
+    return starts_with(path, GZIP_MAGIC) or _group_of(session, path) is not None
 
 
 def read_file(
-    session: Session, path: Path, executions_read: set[tuple[Path, ...]], previous: Previous
+    session: Session, path: Path, groups_read: set[tuple[Path, ...]], previous: PreviousFile
 ) -> Occurrences | None:
-    """The files of a Hop execution are read together, when the first of them is met."""
-    if execution := execution_files(path):
-        if execution not in executions_read:
-            executions_read.add(execution)
-            read_execution(session, execution)
-    elif not holds_sampled_rows(path):
+    """Read a file and return its counted rows. A group of files is read when the first of them is met."""
+    if not (found := _group_of(session, path)):
         with path.open("rb") as stream:
             return read_stream(session, str(path), stream, previous)
+    group, members = found
+    if members not in groups_read:
+        groups_read.add(members)
+        texts = {member: _whole_text(session, member) for member in members}
+        for out in group.translate(texts, session.translation):
+            session.collect(out)
     return None
+
+
+def _group_of(session: Session, path: Path) -> tuple[FileGroup, tuple[Path, ...]] | None:
+    for source in session.options.catalog.sources:
+        if source.file_group and (members := source.file_group.members(path)) is not None:
+            return source.file_group, members
+    return None
+
+
+def _whole_text(session: Session, path: Path) -> str:
+    if path.stat().st_size > MAX_RECORD_CHARS * 4:
+        raise Unreadable(f"{path.name} is over {MAX_RECORD_CHARS * 4:,} bytes")
+    content = path.read_bytes()
+    session.tally.bytes_read += len(content)
+    return decode(content, session.options.encoding)

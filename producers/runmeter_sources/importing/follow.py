@@ -52,12 +52,12 @@ class _Tail:
         self.last_bytes = b""
         self.stage = Stage.MORE
 
-    def _previous(self, moment: str, is_built_in: bool) -> Occurrences | None:
+    def _previous(self, moment: str, is_own_log: bool) -> Occurrences | None:
         renamed, self._renamed = self._renamed, None
         # Once this file has itself been rotated, the one before its path is no older than it is.
         if renamed or not self.is_at_path():
             return renamed
-        return Rotations(self.session.options).counted_before(self.path, moment, is_built_in)
+        return Rotations(self.session.options).counted_before(self.path, moment, is_own_log)
 
     def is_at_path(self) -> bool:
         try:
@@ -155,7 +155,7 @@ class FileFollower:
         self._finish_rotated_away()
         for inode in list(self._tails):
             self._poll_tail(inode)
-        executions_read: set[tuple[Path, ...]] = set()
+        groups_read: set[tuple[Path, ...]] = set()
         for path in files.files_under(self.root):
             try:
                 status = path.stat()
@@ -163,17 +163,15 @@ class FileFollower:
                 continue
             if status.st_ino not in self._tails and self._finished.get(path) != _signature(status):
                 with files.reporting(self.session, str(path), named=path == self.root):
-                    self._read_changed(path, status, executions_read)
+                    self._read_changed(path, status, groups_read)
         self.session.flush()
 
-    def _read_changed(
-        self, path: Path, status: os.stat_result, executions_read: set[tuple[Path, ...]]
-    ) -> None:
+    def _read_changed(self, path: Path, status: os.stat_result, groups_read: set[tuple[Path, ...]]) -> None:
         checkpoint, signature = self._checkpoint(path), _signature(status)
         self._finished[path] = signature
         if checkpoint.load().get("finished") == list(signature):
             return
-        if not files.is_read_whole(path):
+        if not files.is_read_whole(self.session, path):
             if len(self._tails) >= MAX_OPEN:
                 self._poll_tail(
                     min(self._tails, key=lambda inode: self._tails[inode].seen.st_mtime), finish=True
@@ -184,11 +182,11 @@ class FileFollower:
         elif 0 <= time.time() - status.st_mtime < SETTLE_S:
             del self._finished[path]
         else:
-            self._read_whole(path, executions_read)
+            self._read_whole(path, groups_read)
             checkpoint.save(offset=0, digest="", finished=signature)
 
-    def _read_whole(self, path: Path, executions_read: set[tuple[Path, ...]]) -> None:
-        files.read_file(self.session, path, executions_read, Rotations(self.session.options).previous(path))
+    def _read_whole(self, path: Path, groups_read: set[tuple[Path, ...]]) -> None:
+        files.read_file(self.session, path, groups_read, Rotations(self.session.options).previous(path))
 
     def _renamed_from(self, path: Path) -> Occurrences | None:
         """The rows of the file that has left this path for any other name. A replaced file has no name."""

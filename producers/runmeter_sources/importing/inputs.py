@@ -43,11 +43,11 @@ def read_all(session: Session, inputs: Sequence[str]) -> None:
 
 def _read_files(session: Session, paths: list[tuple[Path, bool]]) -> None:
     """Each comes with whether it was named itself. A log's files are read oldest first."""
-    executions_read: set[tuple[Path, ...]] = set()
+    groups_read: set[tuple[Path, ...]] = set()
     rotations = Rotations(session.options, (path for path, _ in paths))
-    for path, named in sorted(paths, key=lambda one: (one[0].parent, generation(one[0]))):
+    for path, named in sorted(paths, key=lambda pair: (pair[0].parent, generation(pair[0]))):
         with files.reporting(session, str(path), named=named):
-            counted = files.read_file(session, path, executions_read, rotations.previous(path))
+            counted = files.read_file(session, path, groups_read, rotations.previous(path))
             rotations.last_read = {path: counted} if counted else {}
 
 
@@ -62,7 +62,7 @@ def follow_all(session: Session, inputs: Sequence[str]) -> None:
     for name in inputs:
         if url := _database_url(name):
             with files.reporting(session, _without_password(name), named=True):
-                polls.append(_patient_poll(_connect(session, url)))
+                polls.append(_poll_through_outages(_connect(session, url)))
         else:
             polls.append(FileFollower(session, Path(name)).poll)
     while polls:
@@ -83,7 +83,7 @@ def _follow_stdin(session: Session) -> None:
     feed.write(b"", Stage.END)
 
 
-def _patient_poll(database: "Database") -> Callable[[], None]:
+def _poll_through_outages(database: "Database") -> Callable[[], None]:
     """A database that goes away is reported once, and waited for."""
     away = False
 
@@ -101,7 +101,7 @@ def _patient_poll(database: "Database") -> Callable[[], None]:
 
 
 def _connect(session: Session, url: str) -> "Database":
-    from runmeter_sources.importing.database import Database
+    from runmeter_sources.importing.database import Database  # SQLAlchemy is slow to load
 
     return Database(session, url)
 

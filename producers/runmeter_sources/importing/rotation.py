@@ -14,7 +14,7 @@ from runmeter_schemas.events import DeadLetter, Message
 from runmeter_sources.importing import files
 from runmeter_sources.importing.session import Options, Session
 from runmeter_sources.parsing.occurrences import Occurrences
-from runmeter_sources.translation import Previous
+from runmeter_sources.parsing.translation import PreviousFile
 
 # `log.txt.1`, `log.1.txt`, `log.txt-20260314`, `log_2026-03-14.2.txt`, and any of them with `.gz`.
 _ROTATED = re.compile(
@@ -50,18 +50,18 @@ class Rotations:
         self._imported = _in_order(paths)
         self._folders: dict[Path, list[tuple[Generation, Path]]] = {}
 
-    def previous(self, path: Path) -> Previous:
+    def previous(self, path: Path) -> PreviousFile:
         return partial(self.counted_before, path)
 
-    def counted_before(self, path: Path, moment: str, is_built_in: bool) -> Occurrences | None:
+    def counted_before(self, path: Path, moment: str, is_own_log: bool) -> Occurrences | None:
         """The rows of the file before this one, if any can be of this moment. They are never sent."""
-        if not (older := self.before(path)) or (generation(older).may_be_export and not is_built_in):
+        if not (older := self.before(path)) or (generation(older).may_be_export and not is_own_log):
             return None
         if older in self.last_read:
             return self.last_read.pop(older)
 
-        def previous(first: str, is_built_in: bool) -> Occurrences | None:
-            return self.counted_before(older, first, is_built_in) if first == moment else None
+        def previous(first: str, is_own_log: bool) -> Occurrences | None:
+            return self.counted_before(older, first, is_own_log) if first == moment else None
 
         with suppress(*files.UNREADABLE):
             if moment.encode() in _end_of(older):
@@ -74,7 +74,7 @@ class Rotations:
         if path.parent not in self._folders:
             self._folders[path.parent] = []
             with suppress(OSError), os.scandir(path.parent) as entries:
-                self._folders[path.parent] = _in_order(Path(one) for one in entries if one.is_file())
+                self._folders[path.parent] = _in_order(Path(entry) for entry in entries if entry.is_file())
         own = generation(path)
         for known in self._folders[path.parent], self._imported:
             if index := bisect_left(known, own[:2], key=lambda file: file[0][:2]):
@@ -85,7 +85,7 @@ class Rotations:
 
 
 class _Unsent(Session):
-    def deliver(self, messages: list[Message], refusals: list[DeadLetter], origin: str) -> None:
+    def deliver(self, messages: list[Message], dead_letters: list[DeadLetter], origin: str) -> None:
         pass
 
 

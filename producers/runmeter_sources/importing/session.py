@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from runmeter_common.settings import Settings
 from runmeter_schemas.events import DeadLetter, Message
-from runmeter_sources.parsing.zones import Zone, configured_zone, default_zone
-from runmeter_sources.translation import Translation
+from runmeter_sources import registry
+from runmeter_sources.parsing.source import Catalog
+from runmeter_sources.parsing.translation import Translation
+from runmeter_sources.parsing.zones import Zone, configured_zone
 
 
 @dataclass
@@ -17,11 +19,16 @@ class Options:
     encoding: str | None = None
     tables: tuple[str, ...] = ()
     follow: bool = False
+    source: str | None = None
+
+    @property
+    def catalog(self) -> Catalog:
+        return registry.catalog(self.source)
 
     def zone_of(self, source: str) -> Zone:
         if self.timezone:
             return Zone(self.timezone, "from --timezone")
-        return configured_zone(self.settings, source) or default_zone(source)
+        return configured_zone(self.settings, source) or registry.default_zone(source)
 
 
 @dataclass
@@ -51,7 +58,9 @@ class Session:
 
     def translation(self, origin: str) -> Translation:
         printable = origin.encode(errors="replace").decode()
-        return Translation(printable, self.options.zone_of, day_first=self.options.day_first, is_import=True)
+        return Translation(
+            printable, self.options.zone_of, registry.redact, day_first=self.options.day_first, is_import=True
+        )
 
     def collect(self, out: Translation) -> None:
         tally = self.tally
@@ -59,7 +68,9 @@ class Session:
         tally.refused += out.refused
         if out.accepted:
             tally.sources.add(out.source)
-        tally.zones |= {source: clock.zone for source, clock in out.clocks.items() if clock.used}
+        tally.zones |= {
+            source: parser.zone for source, parser in out.timestamp_parsers.items() if parser.used
+        }
         self.deliver(*self.discard(out), out.origin)
 
     def discard(self, out: Translation) -> tuple[list[Message], list[DeadLetter]]:
@@ -70,7 +81,7 @@ class Session:
         self.tally.failed.append(f"{origin}: {cause}")
         self.warn(f"{origin}: {cause}")
 
-    def deliver(self, messages: list[Message], refusals: list[DeadLetter], origin: str) -> None:
+    def deliver(self, messages: list[Message], dead_letters: list[DeadLetter], origin: str) -> None:
         raise NotImplementedError
 
     def flush(self) -> None:

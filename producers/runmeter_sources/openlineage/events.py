@@ -10,10 +10,10 @@ from runmeter_schemas.limits import MAX_ID_BYTES, MAX_TS
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.cells import BadRow, Row, safe_json, safe_name, safe_text, text, to_json
 from runmeter_sources.parsing.hashed_text import hashed_text
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.translation import Translation
 
 # Between events of one instant, the later type wins.
-_TYPES = ("OTHER", "START", "RUNNING", "COMPLETE", "ABORT", "FAIL")
+EVENT_TYPES = ("OTHER", "START", "RUNNING", "COMPLETE", "ABORT", "FAIL")
 _OUTCOMES: dict[str, Outcome] = {"COMPLETE": "success", "ABORT": "stopped", "FAIL": "failure"}
 _STATISTICS = (
     ("inputs", "inputFacets", "inputStatistics", "read"),
@@ -21,23 +21,23 @@ _STATISTICS = (
 )
 
 
-class LineageEvents:
+class OpenLineageEvents:
     def __init__(self, out: Translation) -> None:
         self.out = out
-        self.clock = out.clock("openlineage")
+        self.timestamps = out.timestamps("openlineage")
 
     def __call__(self, row: Row) -> None:
         written = text(row.get("eventtime"))
-        ts, zone = self.clock.read(written, "eventTime")
+        ts, zone = self.timestamps.read(written, "eventTime")
         if row.get("run") is None:
             if not (_dig(row, "job", "name") or _dig(row, "dataset", "name")):
                 raise BadRow("the event has no run, job or dataset")
             return  # it describes a job or a dataset, and nothing ran
         kind = text(row.get("eventtype")).upper() or "OTHER"
-        if kind not in _TYPES:
-            raise BadRow(f"eventType must be one of {', '.join(_TYPES)}, not {kind[:50]!r}")
+        if kind not in EVENT_TYPES:
+            raise BadRow(f"eventType must be one of {', '.join(EVENT_TYPES)}, not {kind[:50]!r}")
         header = _header(row, zone, self.out.is_import)
-        order = ts * len(_TYPES) + _TYPES.index(kind)
+        order = ts * len(EVENT_TYPES) + EVENT_TYPES.index(kind)
         error = _dig(row, "run", "facets", "errorMessage")
         said, trace = text(_dig(error, "message")), text(_dig(error, "stackTrace"))
         message, hashed = (safe_text(said), hashed_text(said)) if said else (None, "")
@@ -60,7 +60,7 @@ class LineageEvents:
         elif status := _OUTCOMES.get(kind):
             # Spark follows a failure with COMPLETE. A cleared Airflow run, though, really runs again.
             if kind == "FAIL" and text(_dig(row, "job", "facets", "jobType", "integration")) == "SPARK":
-                order += MAX_TS * len(_TYPES)
+                order += MAX_TS * len(EVENT_TYPES)
             events.append(Event(seq, ts, "run_end", message=message, status=status, order=order))
         else:
             events.append(Event(seq, ts, "heartbeat"))

@@ -13,7 +13,7 @@ from runmeter_sources.openwferu.ruby_yaml import CLASS, load
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.cells import BadRow, safe_json, safe_name, safe_text, text, to_json
 from runmeter_sources.parsing.reader import LineReader, Stage
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.translation import Translation
 
 _FEI = re.compile(r"\( ?fei (\S+) \S+ \S+ (\S+) (\S+) (\S+) (\S+) ([^\s)]+)\)")
 _DOCUMENT = re.compile(r"---(?: |$)")
@@ -41,11 +41,11 @@ class _Entry(NamedTuple):
     arguments: list[Any]
 
 
-class Journal(LineReader):
+class JournalReader(LineReader):
     def __init__(self, out: Translation) -> None:
         super().__init__(out)
         out.source = "openwferu"
-        self.clock = out.clock("openwferu")
+        self.timestamps = out.timestamps("openwferu")
         self._entries: Counter[str] = Counter()  # by process, since journals may be given one after another
         self._process = ""
         self._participants: dict[tuple[str, str], str] = {}  # by wfid and expression id
@@ -76,7 +76,9 @@ class Journal(LineReader):
         items = load(document)
         if not isinstance(items, list) or len(items) < 3 or not text(items[0]).startswith(":"):
             raise BadRow("an entry must be a sequence of its kind, its time and an expression")
-        ts, zone = self.clock.read(re.sub(r" (?=[-+]\d\d:?\d\d$|Z$)", "", text(items[1])), "the entry's time")
+        ts, zone = self.timestamps.read(
+            re.sub(r" (?=[-+]\d\d:?\d\d$|Z$)", "", text(items[1])), "the entry's time"
+        )
         expression = items[2] if isinstance(items[2], dict) else {}
         fei = _parse_fei(expression.get("fei") or items[2])
         if fei.wfid == _ENGINE_WFID:

@@ -1,1 +1,1 @@
-"""The ways in which rows are written as text, whichever tool they come from."""
+"""Text, rows, cells and times, whichever tool they come from. It knows no tool."""

@@ -51,7 +51,7 @@ def required(row: Row, column: str) -> str:
     raise BadRow(f"{column} is empty")
 
 
-def figures(value: Any) -> str:
+def normalize_digits(value: Any) -> str:
     """A number or time in ASCII, also where it was typed in full-width characters."""
     return unicodedata.normalize("NFKC", text(value)).strip()
 
@@ -61,7 +61,7 @@ def integer(value: Any, column: str) -> int | None:
         return value
     if type(value) is str and value.isdecimal() and len(value) < 19:
         return int(value)
-    written = figures(value)
+    written = normalize_digits(value)
     if written in NULLS:
         return None
     if whole := _WHOLE.match(written):

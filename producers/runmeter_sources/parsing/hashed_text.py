@@ -9,29 +9,30 @@ from collections.abc import Iterator
 
 from runmeter_schemas.fitting import clip
 from runmeter_schemas.limits import MAX_TEXT_BYTES
+from runmeter_schemas.patterns import pattern_of
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = pattern_of(
     r"(?:pass(?:word|wd|phrase)s?|pwd|secrets?|token|credentials?|authorization|cookies?"
     r"|(?:api|access|private|secret|account|signing|encryption)_?keys?|_(?:db|pg)?pass)\d*_"
 )
 # A name such as `token_count` or `password_file` says something about a secret, and is not one.
-_ABOUT_A_SECRET = re.compile(
+_ABOUT_A_SECRET = pattern_of(
     r"_(?:count|rate|total|ids?|name|type|file|path|dir|url|uri|length|size|limit|usage|at|date|time|days"
     r"|expires|expiry|ttl|status|required|enabled|changed|number|no)_$"
 )
-_COUNTED = re.compile(r"(?:n_|num_|first_)?(?:pass|cookies?)", re.IGNORECASE)  # as in pass=12 fail=1
-_WORD_BREAK = re.compile(r"[ !#-/:-@\[\]^`{-~]|(?<=[a-z0-9])(?=[A-Z])")
+_COUNTED = pattern_of(r"(?:n_|num_|first_)?(?:pass|cookies?)", re.IGNORECASE)  # as in pass=12 fail=1
+_WORD_BREAK = pattern_of(r"[ !#-/:-@\[\]^`{-~]|(?<=[a-z0-9])(?=[A-Z])")
 
 _NAME_HINTS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"authorization", b"cookie")
 _REST_OF_NAME = rb"[\w.-]{0,40}+"
-_NAME_BEFORE = re.compile(rb"[\w.-]{0,60}+")  # matched backwards
-_NAME_AFTER = {hint: re.compile(hint + _REST_OF_NAME) for hint in _NAME_HINTS}
-_ASSIGNS = re.compile(
+_NAME_BEFORE = pattern_of(rb"[\w.-]{0,60}+")  # matched backwards
+_NAME_AFTER = {hint: pattern_of(hint + _REST_OF_NAME) for hint in _NAME_HINTS}
+_ASSIGNS = pattern_of(
     rb"""\\{0,3}["']?\]?[ \t]{0,40}+(?:=>|:=|[=:](?![=:]))[ \t]{0,40}+|>(?=[^<]{1,512}</)"""
 )
-_SPACE_THEN_QUOTE = re.compile(rb"[ \t]{1,40}+(?=')")
-_SPACE_THEN_WORD = re.compile(rb"[ \t]{1,40}+(?!-)")
-_VALUE = re.compile(
+_SPACE_THEN_QUOTE = pattern_of(rb"[ \t]{1,40}+(?=')")
+_SPACE_THEN_WORD = pattern_of(rb"[ \t]{1,40}+(?!-)")
+_VALUE = pattern_of(
     rb"""b?(?:\\"((?:[^\\\n]|\\\\\\"|\\[^"])*+)|"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+))"""
     rb"""|\{([^\s"'{}][^}\n]{0,512}+)"""
     rb"""|(?:(?:bearer|basic|token|digest|negotiate)[ ]++)?"""
@@ -41,7 +42,7 @@ _NOT_A_VALUE = (b"null", b"none", b"true", b"false")
 
 # Secrets known by their surroundings or their shape. The group is the part to hide.
 _SHAPES = {
-    hint: re.compile(pattern)
+    hint: pattern_of(pattern)
     for hint, pattern in {
         b"://": rb"://[^\s/:\"]{0,256}+:(?!\d{1,5}[/?#])((?:[^\s\":]|:(?!//)){1,512})@",
         b"bearer": rb"bearer[ \t]++((?![a-z]{1,12}+(?![\w~+/=-]|\.\w))[\w.~+/=-]++)",

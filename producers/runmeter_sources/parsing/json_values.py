@@ -3,48 +3,49 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
+from runmeter_schemas.patterns import pattern_of
 from runmeter_sources.parsing.cells import BadRow
 from runmeter_sources.parsing.decoding import UNDECODED
 from runmeter_sources.parsing.reader import MAX_RECORD_CHARS, TOO_LONG, Stage
-from runmeter_sources.rows import Rows, identify
-from runmeter_sources.translation import Translation, cause_of
+from runmeter_sources.parsing.rows import RowTranslator
+from runmeter_sources.parsing.source import Catalog
+from runmeter_sources.parsing.translation import Translation, cause_of
 
 MAX_WRAPPERS = 3
 # Outside a value, brackets and commas only separate rows, so an array of any length is read piece by piece.
 # A copy may have kept its Markdown fence.
-_BETWEEN = re.compile(r"(?:[\s,\[\]]++|```\w*+(?:\s|(?<=`)\Z))*+")
+_BETWEEN = pattern_of(r"(?:[\s,\[\]]++|```\w*+(?:\s|(?<=`)\Z))*+")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 
 
-def rows_in(value: Any, depth: int = 0) -> Iterator[Any]:
+def _rows_in(value: Any, catalog: Catalog, depth: int = 0) -> Iterator[Any]:
     """Unwrap `{"data": [...]}` and the like."""
     if depth <= 2 * MAX_WRAPPERS:
         if isinstance(value, list):
             for item in value:
-                yield from rows_in(item, depth + 1)
+                yield from _rows_in(item, catalog, depth + 1)
             return
-        if isinstance(value, dict) and not identify(tuple(value))[0]:
+        if isinstance(value, dict) and not catalog.identify(tuple(value)):
             inner = [item for item in value.values() if isinstance(item, dict | list)]
-            if len(value) == len(inner) == 1 or (len(inner) == 1 and _is_rows(inner[0])):
-                yield from rows_in(inner[0], depth + 1)
+            if len(value) == len(inner) == 1 or (len(inner) == 1 and _is_rows(inner[0], catalog)):
+                yield from _rows_in(inner[0], catalog, depth + 1)
                 return
     yield value
 
 
-def _is_rows(value: Any) -> bool:
+def _is_rows(value: Any, catalog: Catalog) -> bool:
     first = value[0] if isinstance(value, list) and value else value
-    return isinstance(first, dict) and identify(tuple(first))[0] is not None
+    return isinstance(first, dict) and catalog.identify(tuple(first)) is not None
 
 
-def translate_value(rows: Rows, value: Any, place: str, *, listed: bool = False) -> None:
-    """`listed` numbers the rows even if there is only one."""
-    listed = listed or len(list(islice(rows_in(value), 2))) > 1
-    for number, row in enumerate(rows_in(value), 1):
-        item = f"item {number}" if listed else ""
+def translate_value(rows: RowTranslator, value: Any, place: str, *, listed: bool = False) -> None:
+    """Translate or refuse each row in a value. `listed` numbers the rows even if there is only one."""
+    found = list(_rows_in(value, rows.catalog))
+    for number, row in enumerate(found, 1):
+        item = f"item {number}" if listed or len(found) > 1 else ""
         with rows.out.row(", ".join(filter(None, (place, item))), row):
             if not isinstance(row, dict):
                 raise BadRow("a row must be a JSON object")
@@ -75,9 +76,9 @@ def decode_at(text: str, start: int) -> tuple[Any, int]:
 
 
 class JsonValues:
-    def __init__(self, out: Translation, source: str | None = None) -> None:
+    def __init__(self, out: Translation, catalog: Catalog) -> None:
         self.out = out
-        self.rows = Rows(out, source)
+        self.rows = RowTranslator(out, catalog)
         self._held = ""
         self._line = 1
         self._is_skipping = False  # the rest of a value that is too long

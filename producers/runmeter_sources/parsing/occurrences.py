@@ -63,8 +63,8 @@ class _Archive:
 
     def count(self, number: int) -> int:
         if self._numbers:
-            for one, count in zip(self._numbers, self._counts, strict=True):
-                self._buckets[one % _BUCKETS] += _PACKED.pack(one, count)
+            for stored, count in zip(self._numbers, self._counts, strict=True):
+                self._buckets[stored % _BUCKETS] += _PACKED.pack(stored, count)
             del self._numbers[:], self._counts[:]
         bucket = self._buckets[number % _BUCKETS]
         position = bucket.rfind(number.to_bytes(8, "little"))

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Protocol
 
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.translation import Translation
 
 MAX_RECORD_CHARS = 64 * 2**20
 HALF_WRITTEN = "the input ends in the middle of this row: import it again once the row is whole"
@@ -16,7 +16,7 @@ class Stage(Enum):
     END = "nothing follows: an incomplete record is refused"
 
 
-class Reader(Protocol):
+class TextReader(Protocol):
     def feed(self, text: str, stage: Stage) -> None: ...
 
 

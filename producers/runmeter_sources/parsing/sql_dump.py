@@ -2,28 +2,30 @@
 
 import re
 
+from runmeter_schemas.patterns import pattern_of
 from runmeter_sources.parsing.cells import BadRow
 from runmeter_sources.parsing.reader import MAX_RECORD_CHARS, TOO_LONG, Stage
-from runmeter_sources.rows import Rows, identify
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.rows import RowTranslator
+from runmeter_sources.parsing.source import Catalog
+from runmeter_sources.parsing.translation import Translation
 
 _NAME = r"([`\"\w.-]+)"
-_STATEMENT = re.compile(
+_STATEMENT = pattern_of(
     rf"^(?:(?:INSERT(?: IGNORE)?|REPLACE) INTO {_NAME}\s*(?:\(([^()]*)\))?\s*VALUES"
     rf"|CREATE TABLE (?:IF NOT EXISTS )?{_NAME} \(\n((?:[ \t].*\n)+)\))",
     re.IGNORECASE | re.MULTILINE,
 )
 _STRING = r"'(?:[^'\\]++|\\.|'')*+'"
 _PLAIN = rf"[^'()]++|{_STRING}"
-_TUPLE = re.compile(rf"[\s,]*+(\((?:{_PLAIN}|\((?:{_PLAIN}|\((?:{_PLAIN})*+\))*+\))*+\))", re.DOTALL)
-_VALUE = re.compile(rf"({_STRING})|[^\s,)']+", re.DOTALL)
+_TUPLE = pattern_of(rf"[\s,]*+(\((?:{_PLAIN}|\((?:{_PLAIN}|\((?:{_PLAIN})*+\))*+\))*+\))", re.DOTALL)
+_VALUE = pattern_of(rf"({_STRING})|[^\s,)']+", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "b": "\b", "Z": "\x1a"}
-_ESCAPE = re.compile(r"\\(.)|''", re.DOTALL)
-_OPEN_TUPLE = re.compile(r"[\s,]*(?:\(|\Z)")
+_ESCAPE = pattern_of(r"\\(.)|''", re.DOTALL)
+_OPEN_TUPLE = pattern_of(r"[\s,]*(?:\(|\Z)")
 
 
-def holds_known_rows(head: str) -> bool:
-    return "INTO " in head.upper() and any(identify(_columns(one))[0] for one in _STATEMENT.finditer(head))
+def holds_known_rows(head: str, catalog: Catalog) -> bool:
+    return "INTO " in head.upper() and any(map(catalog.identify, map(_columns, _STATEMENT.finditer(head))))
 
 
 def _columns(statement: re.Match[str]) -> tuple[str, ...]:
@@ -33,9 +35,9 @@ def _columns(statement: re.Match[str]) -> tuple[str, ...]:
 
 
 class SqlDump:
-    def __init__(self, out: Translation) -> None:
+    def __init__(self, out: Translation, catalog: Catalog) -> None:
         self.out = out
-        self.rows = Rows(out)
+        self.rows = RowTranslator(out, catalog)
         self._tables: dict[str, tuple[str, ...]] = {}
         self._columns: tuple[str, ...] | None = None  # of the INSERT that is being read
         self._held = ""
@@ -47,11 +49,10 @@ class SqlDump:
         while found := (_STATEMENT.search if self._columns is None else _TUPLE.match)(
             text, done
         ) or self._leave_insert(text, done, stage):
-            line = self._line + text.count(
-                "\n", done, found.start(1) if found.re is _TUPLE else found.start()
-            )
+            is_tuple = self._columns is not None
+            line = self._line + text.count("\n", done, found.start(1) if is_tuple else found.start())
             self._line, done = self._line + text.count("\n", done, found.end()), found.end()
-            if found.re is _TUPLE:
+            if is_tuple:
                 self._read_tuple(found[1], line)
             elif found[3]:
                 self._tables[found[3]] = _columns(found)
@@ -59,7 +60,7 @@ class SqlDump:
                 self._columns = _columns(found) or self._tables.get(found[1], ())
         self._held = text[done:]
         if len(self._held) > MAX_RECORD_CHARS:
-            if self._columns and identify(self._columns)[0]:
+            if self._columns and self.rows.catalog.identify(self._columns):
                 self.out.refuse(f"line {self._line}", TOO_LONG, self._held)
             self._line += self._held.count("\n")
             self._held, self._columns = "", None
@@ -70,14 +71,14 @@ class SqlDump:
             return None
         if (opened := _OPEN_TUPLE.match(text, done)) and stage is not Stage.END:
             return None
-        if opened and opened[0].endswith("(") and identify(self._columns)[0]:
+        if opened and opened[0].endswith("(") and self.rows.catalog.identify(self._columns):
             line = self._line + opened[0].count("\n")
             self.out.refuse(f"line {line}", "the INSERT breaks off here", text[done:])
         self._columns = None
         return _STATEMENT.search(text, done)
 
     def _read_tuple(self, written: str, line: int) -> None:
-        if not self._columns or not identify(self._columns)[0]:
+        if not self._columns or not self.rows.catalog.identify(self._columns):
             return  # another table of the same database
         with self.out.row(f"line {line}", written):
             values = [_value(value) for value in _VALUE.finditer(written, 1)]

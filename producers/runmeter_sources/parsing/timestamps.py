@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from runmeter_schemas.limits import MAX_TS, MIN_TS
-from runmeter_sources.parsing.cells import BadRow, figures, text
+from runmeter_sources.parsing.cells import BadRow, normalize_digits, text
 from runmeter_sources.parsing.zones import EPOCH, Zone, microseconds
 
 SECOND = 10**6
@@ -19,6 +19,8 @@ _SLACK = 60 * SECOND  # rows of parallel threads are slightly out of order
 
 
 class TimestampParser:
+    """Reads times in a zone. `used` says whether any had no offset, so that the zone was assumed."""
+
     def __init__(self, zone: Zone, day_first: bool | None = None) -> None:
         self.zone = zone
         self.rules = zone.rules
@@ -27,7 +29,7 @@ class TimestampParser:
         self._known: dict[str, tuple[int, int, str | None]] = {}
 
     def read(self, value: Any, column: str, after: int = 0) -> tuple[int, str | None]:
-        """The time, and the zone if one had to be assumed.
+        """The time, and the zone if one had to be assumed. Raises BadRow.
 
         A time in the hour that repeats in autumn is its first pass, unless that lies before `after`.
         """
@@ -38,7 +40,7 @@ class TimestampParser:
         if (known := self._known.get(key)) is None:
             if len(self._known) > 20_000:
                 self._known.clear()
-            first, second, zone = self._resolve(figures(written), column)
+            first, second, zone = self._resolve(normalize_digits(written), column)
             known = self._known[key] = first - max(seconds, 0), second - first, zone
         ts = known[0] + seconds if seconds > 0 else known[0]
         return (ts if ts + _SLACK >= after else ts + known[1]), known[2]
@@ -69,12 +71,12 @@ class TimestampParser:
             raise ValueError(written)
         written = _ZONE_NAME.sub("", written)
         try:
-            return datetime.fromisoformat(written.replace("/", "-"))
+            return datetime.fromisoformat(written.replace("/", "-").replace("Z", "+00:00"))
         except ValueError:
             return self._parse_freely(written, column)
 
     def _parse_freely(self, written: str, column: str) -> datetime:
-        from dateutil import parser
+        from dateutil import parser  # optional
 
         def parse(day_first: bool, default: datetime = datetime(1900, 1, 1)) -> datetime:
             return parser.parse(written, default=default, dayfirst=day_first, tzinfos=self._offset)

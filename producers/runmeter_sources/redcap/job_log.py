@@ -20,7 +20,7 @@ from runmeter_sources.parsing.cells import (
     to_json,
 )
 from runmeter_sources.parsing.timestamps import SECOND
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.translation import Translation
 
 CHANNEL = "rcc_job_log"
 BARE_OBJECT = "summary"  # the name of a table that was logged without one
@@ -37,7 +37,7 @@ _FRACTION = re.compile(r"(?<=\d\d:\d\d:\d\d)\.\d+")
 class RedcapRows:
     def __init__(self, out: Translation) -> None:
         self.out = out
-        self.clock = out.clock("redcap")
+        self.timestamps = out.timestamps("redcap")
 
     def __call__(self, row: Row) -> None:
         script, level_name = cells.required(row, "script_name"), cells.required(row, "level").upper()
@@ -46,8 +46,8 @@ class RedcapRows:
         level, status = _LEVELS[level_name]
         seconds = _seconds(cells.required(row, "job_duration"))
         duration = cells.duration_us(seconds * 1000, "job_duration")
-        start, zone = self.clock.read(row.get("scriptruntime"), "script_run_time")
-        ts, _ = self.clock.read(row.get("logdate"), "log_date", start)
+        start, zone = self.timestamps.read(row.get("scriptruntime"), "script_run_time")
+        ts, _ = self.timestamps.read(row.get("logdate"), "log_date", start)
         project, instance = (text(row.get(key)).strip() for key in ("project", "instance"))
         written = text(row.get("jobsummarydata"))
         row_id = cells.integer(row.get("id"), "id")
@@ -105,7 +105,7 @@ class RedcapRows:
 
 
 def _seconds(written: str) -> float:
-    digits = re.sub(r"[\s'\u2019]", "", cells.figures(written))
+    digits = re.sub(r"[\s'\u2019]", "", cells.normalize_digits(written))
     # Of a point and a comma, the later one marks the decimals.
     digits = (
         digits.replace(".", "").replace(",", ".")

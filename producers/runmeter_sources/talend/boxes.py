@@ -4,17 +4,18 @@ import re
 
 from runmeter_sources.parsing.cells import NULLS
 from runmeter_sources.parsing.reader import LineReader, Stage
-from runmeter_sources.rows import Rows
-from runmeter_sources.translation import Translation
+from runmeter_sources.parsing.rows import RowTranslator
+from runmeter_sources.parsing.source import Catalog
+from runmeter_sources.parsing.translation import Translation
 
 FIRST_CELL = re.compile(r"\| moment +\| \d")
 _BORDER = re.compile(r"[+'][-+]+[+']$")
 
 
 class TalendBoxes(LineReader):
-    def __init__(self, out: Translation) -> None:
+    def __init__(self, out: Translation, catalog: Catalog) -> None:
         super().__init__(out)
-        self.rows = Rows(out, "talend")
+        self.rows = RowTranslator(out, catalog)
 
     def read(self, lines: list[str], stage: Stage) -> int:
         start = None
@@ -33,4 +34,6 @@ class TalendBoxes(LineReader):
         with self.out.row(f"line {self.line + start}", box):
             _, *parts = re.split(r"(?m)^\| (\w+) +\| ", box)
             values = (value.rstrip().removesuffix("|").rstrip() for value in parts[1::2])
-            self.rows.translate_values(tuple(parts[::2]), [None if one in NULLS else one for one in values])
+            self.rows.translate_values(
+                tuple(parts[::2]), [None if cell in NULLS else cell for cell in values]
+            )

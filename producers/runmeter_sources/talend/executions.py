@@ -9,7 +9,7 @@ SLACK_S = 12 * 3600  # a row further than this from a job's begin and end is not
 SILENCE_S = 30 * 86_400  # parts rows that have no begin or end to go by
 
 
-class Moment(NamedTuple):
+class TimedRow(NamedTuple):
     """A job's begin or end, or all of its other rows of one second, which have no `kind`."""
 
     second: int
@@ -29,29 +29,29 @@ class Execution:
     end: int | None = None
 
 
-def executions_of(moments: Collection[Moment]) -> dict[Moment, Execution]:
-    """The execution that each moment belongs to, whatever their order."""
+def executions_of(rows: Collection[TimedRow]) -> dict[TimedRow, Execution]:
+    """The execution that each row belongs to, whatever their order."""
     # A row that was read half-written, or in the hour that repeats, has several versions.
-    versions = {(one.kind, one.seq): one for one in sorted(moments) if one.kind}
+    versions = {(row.kind, row.seq): row for row in sorted(rows) if row.kind}
     # By another route, the same row may have another number.
-    alike = {key: one._replace(seq=0) for key, one in versions.items()}
+    alike = {key: row._replace(seq=0) for key, row in versions.items()}
     marks = sorted(set(alike.values()))
-    owners = {one: Execution(one.second) for one in marks if one.kind == "run_start"}
+    owners = {row: Execution(row.second) for row in marks if row.kind == "run_start"}
     begun = list(owners.values())
-    owners |= {one: _ended_by(one, begun) for one in marks if one.kind == "run_end"}
+    owners |= {row: _ended_by(row, begun) for row in marks if row.kind == "run_end"}
     known = sorted(dict.fromkeys(owners.values()), key=_start)
 
-    found = {one: owners[alike[one.kind, one.seq]] for one in moments if one.kind}
+    found = {row: owners[alike[row.kind, row.seq]] for row in rows if row.kind}
     unmarked: Execution | None = None
     before = 0
-    for one in sorted(one for one in moments if not one.kind):
-        if execution := _around(one.second, known):
+    for row in sorted(row for row in rows if not row.kind):
+        if execution := _around(row.second, known):
             unmarked = None
-        elif unmarked and one.second - before <= SILENCE_S and not _any_between(before, one.second, known):
+        elif unmarked and row.second - before <= SILENCE_S and not _any_between(before, row.second, known):
             execution = unmarked
         else:
-            execution = unmarked = Execution(one.second)
-        found[one], before = execution, one.second
+            execution = unmarked = Execution(row.second)
+        found[row], before = execution, row.second
     return found
 
 
@@ -59,17 +59,19 @@ def _start(execution: Execution) -> int:
     return execution.start
 
 
-def _ended_by(end: Moment, begun: list[Execution]) -> Execution:
+def _ended_by(end: TimedRow, begun: list[Execution]) -> Execution:
     """The open execution that began nearest to where the end's duration points, or else a new one."""
     index = bisect_left(begun, end.start, key=_start)
     near = [
-        one
-        for one in begun[max(0, index - 1) : index + 1]
-        if one.end is None
-        and one.start <= end.second
-        and (end.duration_s < 0 or end.start - one.start <= SLACK_S)
+        candidate
+        for candidate in begun[max(0, index - 1) : index + 1]
+        if candidate.end is None
+        and candidate.start <= end.second
+        and (end.duration_s < 0 or end.start - candidate.start <= SLACK_S)
     ]
-    execution = min(near, key=lambda one: abs(one.start - end.start), default=Execution(end.start))
+    execution = min(
+        near, key=lambda candidate: abs(candidate.start - end.start), default=Execution(end.start)
+    )
     execution.end = end.second
     return execution
 
@@ -83,7 +85,7 @@ def _around(second: int, known: list[Execution]) -> Execution | None:
         distances[earlier] = 0 if earlier.end is None else max(0, second - earlier.end)
     if index < len(known):
         distances[known[index]] = known[index].start - second
-    near = [one for one, distance in distances.items() if distance <= SLACK_S]
+    near = [candidate for candidate, distance in distances.items() if distance <= SLACK_S]
     return min(near, key=distances.__getitem__, default=None)
 
 

@@ -4,8 +4,8 @@ import re
 
 from runmeter_sources.parsing.cells import BadRow
 from runmeter_sources.parsing.reader import HALF_WRITTEN, MAX_RECORD_CHARS, LineReader, Stage
+from runmeter_sources.parsing.translation import Translation
 from runmeter_sources.talend.rows import LOGS, METER, STATS, TalendRows, columns_for, lacks_duration
-from runmeter_sources.translation import Translation
 
 _MOMENT = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?:\d\d[^;|]{0,24}"
 _ROW_START = re.compile(rf"(\[\w+\] )?(moment: )?{_MOMENT}([;|])[^\s;|\"][^;|]*\3")
@@ -34,7 +34,7 @@ class TalendLines(LineReader):
         out.source = "talend"
         self.separator = separator
         self.on_console = separator == "|"
-        self.rows = TalendRows(out, is_built_in=True)
+        self.rows = TalendRows(out, is_own_log=True)
         self._ends_log = re.compile(rf"[{separator}](?:-?\d+;*)? *$").search
         self._log: list[str] = []  # the lines of a log row, whose message may still go on
         self._log_line = 0

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from runmeter._recording.levels import TALEND_PRIORITIES
 from runmeter_schemas.events import Event, Kind, Outcome, RunHeader
 from runmeter_schemas.identity import content_id
+from runmeter_schemas.levels import TALEND_PRIORITIES
 from runmeter_sources.parsing import cells
 from runmeter_sources.parsing.cells import BadRow, Row, safe_name, safe_text, to_json
-from runmeter_sources.translation import Translation, check_sendable
+from runmeter_sources.parsing.translation import Translation, check_sendable
 
 _RUN = "moment pid father_pid root_pid system_pid project job job_repository_id job_version context origin"
 STATS = tuple(f"{_RUN} message_type message duration".split())
@@ -48,7 +48,7 @@ def lacks_duration(row: Sequence[str]) -> bool:
     return len(row) > 3 and row[-3].strip() == "end" and not row[-1].strip()
 
 
-class _Run:
+class _RunState:
     __slots__ = ("batch", "began", "events", "header", "moment", "order", "ts", "written")
 
     def __init__(self, header: RunHeader, columns: tuple[str, ...]) -> None:
@@ -63,13 +63,13 @@ class _Run:
 class TalendRows:
     """Takes rows as texts in Talend's own column order, with "" for null."""
 
-    def __init__(self, out: Translation, is_built_in: bool = False) -> None:
+    def __init__(self, out: Translation, is_own_log: bool = False) -> None:
         self.out = out
-        self.is_built_in = is_built_in
-        self.clock = out.clock("talend")
-        self._runs: dict[tuple[str, ...], _Run] = {}
-        self._older_runs: dict[tuple[str, ...], _Run] = {}
-        self._last: _Run | None = None  # of the latest stats row
+        self.is_own_log = is_own_log
+        self.timestamps = out.timestamps("talend")
+        self._runs: dict[tuple[str, ...], _RunState] = {}
+        self._older_runs: dict[tuple[str, ...], _RunState] = {}
+        self._last: _RunState | None = None  # of the latest stats row
 
     def __call__(self, row: Row) -> None:
         if "messagetype" in row or "duration" in row:
@@ -95,7 +95,7 @@ class TalendRows:
             if origin:
                 event = Event(seq, run.ts, "step_end", _name(origin), None, None, seq, status, length)
             else:
-                ts, _ = self.clock.read(row[0], "moment", max(run.ts, run.began + (length or 0)))
+                ts, _ = self.timestamps.read(row[0], "moment", max(run.ts, run.began + (length or 0)))
                 event = Event(seq, ts, "run_end", status=status, duration_us=length, order=ts)
         elif message and not phase:  # a word of the job's own
             data = to_json({"duration": cells.integer(duration, "duration")})
@@ -110,7 +110,7 @@ class TalendRows:
 
         It takes a component's row that directly follows a stats row of the same run.
         """
-        number, read_time = self.out.occurrences.number, self.clock.read
+        number, read_time = self.out.occurrences.number, self.timestamps.read
         run, taken = None, 0
         for index, line in enumerate(lines):
             if run:
@@ -178,20 +178,20 @@ class TalendRows:
         check_sendable(run.header, [event])
         run.events.append(event)
 
-    def _run(self, columns: tuple[str, ...], moment: str) -> _Run:
+    def _run(self, columns: tuple[str, ...], moment: str) -> _RunState:
         """The row's run, with its `ts`, `order` and `events` made ready for the row."""
         if (run := self._runs.get(columns)) is None:
             if len(self._runs) > _RUNS_REMEMBERED:
                 self._older_runs, self._runs = self._runs, {}
             if (run := self._older_runs.get(columns)) is None:
-                ts, zone = self.clock.read(moment, "moment")
-                run = _Run(_header(columns, zone), columns)
-                self.out.continue_after_rotation(moment, ts, self.is_built_in)
+                ts, zone = self.timestamps.read(moment, "moment")
+                run = _RunState(_header(columns, zone), columns)
+                self.out.continue_after_rotation(moment, ts, self.is_own_log)
             self._runs[columns] = run
         if moment == run.moment:
             run.order += 1
         else:
-            run.order = run.ts = self.clock.read(moment, "moment", run.ts)[0]
+            run.order = run.ts = self.timestamps.read(moment, "moment", run.ts)[0]
             run.moment = moment
         if run.batch != self.out.batch:
             run.events, run.batch = self.out.events(run.header), self.out.batch

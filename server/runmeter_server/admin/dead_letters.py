@@ -13,8 +13,9 @@ from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Message
 from runmeter_schemas.masking import mask
-from runmeter_sources.parsing.zones import configured_timezone, in_zone, is_clash
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.parsing.zones import configured_timezone
+from runmeter_sources.registry import SOURCES
+from runmeter_sources.zone_clash import in_zone, is_clash
 from runmeter_streams.decode.builder import decode_apart
 from runmeter_streams.decode.confluent import RegistryDecoder
 from runmeter_streams.decode.raw_batch import RawBatch
@@ -66,7 +67,7 @@ def _inputs(warehouse: Warehouse, letters: list[Row], timezone: str | None) -> R
         """As it first came, so that a retry gives the same events as a replay or a later import."""
         letter = letters[index]
         place = re.search(r", (offset|item) (\d+)", letter["origin"])
-        by_content = letter["source"] in TRANSLATORS and not (place and place[1] == "offset")
+        by_content = letter["source"] in SOURCES and not (place and place[1] == "offset")
         return Arrival(
             letter["origin"],
             "" if by_content else f"{letter['origin']}, {letter['received_at']}",

@@ -28,7 +28,7 @@ from runmeter_server.gateway.batcher import Receipt, RequestBatcher
 from runmeter_server.gateway.bodies import read_body, split_events
 from runmeter_server.tokens import Tokens
 from runmeter_sources.parsing.zones import configured_timezone
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.registry import SOURCES
 from runmeter_streams.decode.confluent import RegistryDecoder
 from runmeter_streams.decode.raw_batch import NATIVE, REFUSED, RawBatch
 from runmeter_warehouse.errors import WarehouseError
@@ -66,8 +66,8 @@ class Gateway:
 
     async def raw(self, request: Request) -> Response:
         self.tokens.require(request, "send")
-        if (source := request.path_params["source"]) not in TRANSLATORS:
-            raise HTTPException(404, f"unknown source {source!r}; known: {', '.join(TRANSLATORS)}")
+        if (source := request.path_params["source"]) not in SOURCES:
+            raise HTTPException(404, f"unknown source {source!r}; known: {', '.join(SOURCES)}")
         return _answer(await self._take(request, source, lambda body: [body]))
 
     async def lineage(self, request: Request) -> Response:
@@ -121,7 +121,7 @@ class Gateway:
 
         def arrival(index: int) -> Arrival:
             origin = f"HTTP request {request_id[:12]}" + (f", item {index + 1}" if len(payloads) > 1 else "")
-            key = f"{request_id}/{index}" if retry_key or source not in TRANSLATORS else ""
+            key = f"{request_id}/{index}" if retry_key or source not in SOURCES else ""
             return Arrival(origin, key, now, timezone, index, None if retry_key else occurrences()[index])
 
         return RawBatch(payloads, [source] * len(payloads), [now] * len(payloads), arrival)

@@ -11,7 +11,8 @@ from runmeter_schemas.codec import AVRO_MARKER, REGISTRY_MARKER, encode_within_l
 from runmeter_schemas.events import DeadLetter, Event, Long, Message, RunHeader
 from runmeter_schemas.flat import read_flat
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.raw import translate
+from runmeter_sources.registry import SOURCES
 from runmeter_streams.decode.columns import BAD_JSON, JsonColumns
 from runmeter_streams.decode.raw_batch import NATIVE, REFUSED, RawBatch
 
@@ -48,10 +49,10 @@ def _read(inputs: RawBatch, index: int) -> Iterable[Message | DeadLetter]:
     payload, source = inputs.payloads[index], inputs.sources[index]
     if source == REFUSED:
         return [msgspec.msgpack.decode(payload, type=DeadLetter)]
-    if source in TRANSLATORS:
-        return TRANSLATORS[source](payload, inputs.arrival(index))
+    if source in SOURCES:
+        return translate(source, payload, inputs.arrival(index))
     if source != NATIVE:
-        reason = f"unknown source {source!r}; known: {', '.join(TRANSLATORS)}"
+        reason = f"unknown source {source!r}; known: {', '.join(SOURCES)}"
     elif len(payload) > MAX_MESSAGE_BYTES:
         reason = f"the message is too large: {len(payload):,} bytes, over the limit of {MAX_MESSAGE_BYTES:,}"
     elif payload.startswith(AVRO_MARKER):

@@ -6,12 +6,12 @@ Numbered events and tools' rows need none of this, since their copies are alike.
 import polars as pl
 from polars import col
 
-from runmeter_sources.raw import TRANSLATORS
+from runmeter_sources.registry import SOURCES
 from runmeter_streams.batch import AS_ENUMS, EVENT_FIELDS, Batch
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.stored_events import stored_events
 
-IS_FLAT = (col("emitter") == 0) & ~col("source").is_in(list(TRANSLATORS)).fill_null(False)  # of a header
+IS_FLAT = (col("emitter") == 0) & ~col("source").is_in(list(SOURCES)).fill_null(False)  # of a header
 
 _IDENTITY = ["run_id", "kind", "seq"]
 _STAMP = ["received_at", "order", "ts"]

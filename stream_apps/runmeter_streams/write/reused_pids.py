@@ -14,7 +14,7 @@ import polars as pl
 from polars import col
 
 from runmeter_schemas.identity import derived_id
-from runmeter_sources.talend.executions import SLACK_S, Execution, Moment, executions_of
+from runmeter_sources.talend.executions import SLACK_S, Execution, TimedRow, executions_of
 from runmeter_streams.batch import Batch
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_streams.write.tombstone_index import current_index
@@ -40,7 +40,7 @@ _MOMENT = [
 _SPAN = pl.Schema(
     {"run_id": pl.String, **dict.fromkeys(["first", "last", "begin", "end"], pl.Int64), "status": pl.String}
 )
-_STORED_MOMENT = pl.Schema({"run_id": str, "timezone": str, **get_type_hints(Moment)})
+_STORED_MOMENT = pl.Schema({"run_id": str, "timezone": str, **get_type_hints(TimedRow)})
 _MAY_BE_SEVERAL = pl.any_horizontal(
     (col("run_id") != col("family")).any(),
     col("begin", "end", "status").min() != col("begin", "end", "status").max(),
@@ -48,7 +48,7 @@ _MAY_BE_SEVERAL = pl.any_horizontal(
     col("last").max() - col("first").min() > SLACK_S,
 )
 
-Moments = Mapping[str, list[Moment]]  # by run
+Moments = Mapping[str, list[TimedRow]]  # by run
 
 
 def separate_reused_pids(batch: Batch, warehouse: Warehouse) -> None:
@@ -87,7 +87,7 @@ def separate_reused_pids(batch: Batch, warehouse: Warehouse) -> None:
         run_ids = _place(family, given[family], neighbours, erased.get(family, {}), taken, warehouse)
         placed += [(family, *moment, run_ids[moment]) for moment in given[family]]
     if placed:
-        _rename(batch, doubtful, pl.DataFrame(placed, ["family", *Moment._fields, "new_id"], orient="row"))
+        _rename(batch, doubtful, pl.DataFrame(placed, ["family", *TimedRow._fields, "new_id"], orient="row"))
 
 
 def _spans(events: pl.DataFrame) -> pl.DataFrame:
@@ -104,12 +104,12 @@ def _spans(events: pl.DataFrame) -> pl.DataFrame:
 
 def _moments_by(key: str, rows: pl.DataFrame) -> Moments:
     moments = defaultdict(list)
-    for name, *fields in rows.select(key, *Moment._fields).iter_rows():
-        moments[name].append(Moment(*fields))
+    for name, *fields in rows.select(key, *TimedRow._fields).iter_rows():
+        moments[name].append(TimedRow(*fields))
     return dict(moments)
 
 
-def _near(spans: pl.DataFrame, given: list[Moment]) -> list[str]:
+def _near(spans: pl.DataFrame, given: list[TimedRow]) -> list[str]:
     """The stored runs that overlap these moments, and two on each side. A fixed pid may have thousands."""
     first, last = min(one.start for one in given), max(one.second for one in given)
     runs = spans.group_by("run_id").agg(col("first").min(), col("last").max()).sort("first", "run_id")
@@ -118,25 +118,25 @@ def _near(spans: pl.DataFrame, given: list[Moment]) -> list[str]:
     return pl.concat(sides)["run_id"].to_list()
 
 
-def _erased(families: Iterable[str], warehouse: Warehouse) -> dict[str, dict[str, Moment]]:
+def _erased(families: Iterable[str], warehouse: Warehouse) -> dict[str, dict[str, TimedRow]]:
     """For each family its erased or expired runs, with their last moments. A replaced run has none."""
-    erased: dict[str, dict[str, Moment]] = defaultdict(dict)
+    erased: dict[str, dict[str, TimedRow]] = defaultdict(dict)
     for ids in literal_lists(families):
         found = tombstones.read(warehouse, f"subject IN {STATES} AND splitByChar('~', run_id)[1] IN {ids}")
         for run_id, state in tombstones.states_of(found).items():
             if state.last_ts:
-                erased[run_id.partition("~")[0]][run_id] = Moment(state.last_ts // 10**6)
+                erased[run_id.partition("~")[0]][run_id] = TimedRow(state.last_ts // 10**6)
     return erased
 
 
 def _place(
     family: str,
-    given: list[Moment],
+    given: list[TimedRow],
     stored: Moments,
-    erased: Mapping[str, Moment],
+    erased: Mapping[str, TimedRow],
     taken: set[str],
     warehouse: Warehouse,
-) -> dict[Moment, str]:
+) -> dict[TimedRow, str]:
     """The run of each moment. Stored events that turn out to be in the wrong one are moved."""
     execution_of = executions_of({*given, *erased.values(), *chain(*stored.values())})
     run_ids: dict[Execution, str] = {}
@@ -175,7 +175,7 @@ def _free_id(family: str, execution: Execution, taken: set[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _shares(targets: Mapping[Moment, str]) -> dict[str, Share]:
+def _shares(targets: Mapping[TimedRow, str]) -> dict[str, Share]:
     by_target = defaultdict(list)
     for moment, target in targets.items():
         by_target[target].append(moment)
@@ -193,7 +193,7 @@ def _rename(batch: Batch, headers: pl.DataFrame, placed: pl.DataFrame) -> None:
         batch.events.select("header_no", *_MOMENT)
         .with_row_index("row")
         .join(headers, on="header_no")
-        .join(placed, on=["family", *Moment._fields])
+        .join(placed, on=["family", *TimedRow._fields])
         .filter(col("new_id") != col("run_id"))
         .sort("row")
     )

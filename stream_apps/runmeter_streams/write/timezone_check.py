@@ -3,7 +3,7 @@
 import polars as pl
 from polars import col
 
-from runmeter_sources.parsing.zones import CLASH
+from runmeter_sources.zone_clash import CLASH
 from runmeter_streams.batch import Batch
 from runmeter_warehouse.connection import Warehouse
 

@@ -15,55 +15,53 @@ from runmeter_sources.parsing.cells import BadRow, Unreadable, safe_name
 from runmeter_sources.parsing.decoding import OTHER_ENCODING, UNDECODED
 from runmeter_sources.parsing.occurrences import Occurrences
 from runmeter_sources.parsing.timestamps import TimestampParser
-from runmeter_sources.parsing.zones import Zone, default_zone
+from runmeter_sources.parsing.zones import Zone
 
-TITLES = {
-    "talend": "Talend",
-    "hop": "Apache Hop",
-    "redcap": "REDCap Custodian",
-    "openwferu": "OpenWFEru",
-    "openlineage": "OpenLineage",
-}
-# Hop's execution.json holds every connection of the project, which even a dead letter must not keep.
-_HOP_METADATA = re.compile(r'(?:metadataJson|executorXml)\\?"\s*:(?!\s*null).*', re.DOTALL)
 _HALF_A_PAIR = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 # The rows of the file that was rotated away before an input. It is given the time of the input's first row,
-# as written, and whether that is in Talend's built-in layout.
-Previous = Callable[[str, bool], Occurrences | None]
+# as written, and whether that is the tool's own log, and not an export.
+PreviousFile = Callable[[str, bool], Occurrences | None]
 
 
 class Translation:
+    """Collects the events and dead letters of one input, and counts its rows."""
+
     def __init__(
         self,
         origin: str,
-        zone_of: Callable[[str], Zone] = default_zone,
+        zone_of: Callable[[str], Zone],
+        redact: Callable[[str], str],
         *,
         day_first: bool | None = None,
         delivery: str = "",
-        max_refusals: int | None = None,
+        max_refused: int | None = None,
         is_import: bool = False,
     ) -> None:
-        """With a `delivery`, rows are different from the identical rows of any other input."""
+        """`zone_of` takes a source's name, and `redact` a dead letter's text.
+
+        With a `delivery`, rows are different from the identical rows of any other input.
+        """
         self.origin = origin
         self.is_import = is_import
         self.source = "import"  # until a row has been recognised
         self.accepted = 0
         self.refused = 0
         self.batch = 0
-        self.clocks: dict[str, TimestampParser] = {}
+        self.timestamp_parsers: dict[str, TimestampParser] = {}
         self.occurrences = Occurrences(delivery)
-        self.previous: Previous | None = None
+        self.previous: PreviousFile | None = None
         self._zone_of = zone_of
-        self._max_refusals = max_refusals
+        self._redact = redact
+        self._max_refused = max_refused
         self._day_first = day_first
         self._events: dict[RunHeader, list[Event]] = {}
-        self._refusals: list[DeadLetter] = []
+        self._dead_letters: list[DeadLetter] = []
 
-    def clock(self, source: str) -> TimestampParser:
-        if source not in self.clocks:
-            self.clocks[source] = TimestampParser(self._zone_of(source), self._day_first)
-        return self.clocks[source]
+    def timestamps(self, source: str) -> TimestampParser:
+        if source not in self.timestamp_parsers:
+            self.timestamp_parsers[source] = TimestampParser(self._zone_of(source), self._day_first)
+        return self.timestamp_parsers[source]
 
     def add(self, run: RunHeader, events: list[Event]) -> None:
         """Take a row's events, or raise if any of them could not be sent.
@@ -72,7 +70,7 @@ class Translation:
         """
         for step in {event.step for event in events}:
             if step and (masked := safe_name(step)) != step:
-                events = [replace(one, step=masked) if one.step == step else one for one in events]
+                events = [replace(event, step=masked) if event.step == step else event for event in events]
         if run.parent_step:
             run = replace(run, parent_step=safe_name(run.parent_step))
         check_sendable(run, events)
@@ -82,22 +80,22 @@ class Translation:
         """The list to add a run's events to unchecked, good until `batch` changes."""
         return self._events.setdefault(run, [])
 
-    def continue_after_rotation(self, moment: str, ts: int, is_built_in: bool) -> None:
+    def continue_after_rotation(self, moment: str, ts: int, is_own_log: bool) -> None:
         """Go on counting identical rows, if the first row has the time of the previous file's last one.
 
         A copy or an overlapping export of that file begins earlier than it ends, so it is counted afresh.
         """
         previous, self.previous = self.previous, None
-        if previous and (counted := previous(moment, is_built_in)) and counted.last_ts == ts:
+        if previous and (counted := previous(moment, is_own_log)) and counted.last_ts == ts:
             self.occurrences = counted
 
-    def row(self, place: str, payload: Any) -> "_Row":
+    def row(self, place: str, payload: Any) -> "_RowGuard":
         """A context that counts a row as accepted, or refuses it for whatever is raised inside."""
-        return _Row(self, place, payload)
+        return _RowGuard(self, place, payload)
 
     def refuse_for(self, error: Exception, place: str, payload: Any) -> None:
-        """Refuse the row that raised this. A fault of the whole input or of a setting is raised again."""
-        if isinstance(error, Unreadable | SettingError):
+        """Refuse the row that raised this. A fault of the input, a setting or the install is raised again."""
+        if isinstance(error, Unreadable | SettingError | ModuleNotFoundError):
             raise error
         self.refuse(place, cause_of(error), payload)
 
@@ -105,23 +103,28 @@ class Translation:
         self.refused += 1
         written = _as_written(payload)[:MAX_MESSAGE_BYTES]
         reason = OTHER_ENCODING if UNDECODED.search(written) else reason.encode(errors="replace").decode()
-        kept = _HOP_METADATA.sub("[Hop's metadata is left out]", _HALF_A_PAIR.sub("?", written))
+        kept = self._redact(_HALF_A_PAIR.sub("?", written))
         origin = f"{self.origin}, {place}" if place else self.origin
-        self._refusals.append(DeadLetter(origin, reason, kept.encode(errors="surrogateescape"), self.source))
-        if self.refused == self._max_refusals:
+        self._dead_letters.append(
+            DeadLetter(origin, reason, kept.encode(errors="surrogateescape"), self.source)
+        )
+        if self.refused == self._max_refused:
             raise Unreadable(f"reading stopped at {place}, after {self.refused:,} bad rows")
 
     def take(self) -> tuple[list[Message], list[DeadLetter]]:
         """Hand over everything since the last call."""
-        taken = [Message(run, events[:]) for run, events in self._events.items() if events], self._refusals
+        taken = (
+            [Message(run, events[:]) for run, events in self._events.items() if events],
+            self._dead_letters,
+        )
         for events in self._events.values():
             events.clear()  # translators still hold these lists
-        self._events, self._refusals = {}, []
+        self._events, self._dead_letters = {}, []
         self.batch += 1
         return taken
 
 
-class _Row:
+class _RowGuard:
     __slots__ = ("out", "payload", "place")
 
     def __init__(self, out: Translation, place: str, payload: Any) -> None:
