@@ -18,7 +18,7 @@ while left:
     decoder.add(RawBatch(payloads, [NATIVE] * count, [NOW] * count, lambda _: Arrival("", "", NOW)))
     left -= count
     if not left or decoder.size >= BATCH_BYTES:
-        folded.append(fold(decoder.batch))
+        folded.append(fold(decoder.finish()))
         decoder = Decoder()
 consumer.close()
 

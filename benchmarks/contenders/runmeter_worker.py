@@ -17,9 +17,9 @@ def timed_fetch(self, *arguments):
     return messages
 
 
-def counted_write(self, builder, reached):
-    write(self, builder, reached)
-    trial.stored(sum(len(batch.inputs) for batch in builder.batches[:1]))
+def counted_write(self, batches, reached):
+    write(self, batches, reached)
+    trial.stored(sum(len(batch.inputs) for batch in batches[:1]))
     return reached
 
 

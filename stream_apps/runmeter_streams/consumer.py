@@ -20,17 +20,18 @@ from runmeter_schemas import topics
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.limits import MAX_TS
 from runmeter_sources.parsing.zones import configured_timezone
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.decode.builder import BatchBuilder
 from runmeter_streams.decode.confluent import RegistryDecoder
 from runmeter_streams.decode.raw_batch import RawBatch
-from runmeter_streams.fold import fold
 from runmeter_streams.kafka_admin import CONSUMED, Partition
 from runmeter_streams.write.store import store
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.errors import WarehouseError
 
 log = logging.getLogger(__name__)
-# Of the client's own warnings, keep the one that says that Kafka deleted messages before they were read.
+# librdkafka tells only its log when Kafka deleted messages before they were read. Its other lines repeat
+# the errors that `_report` gives, many times a second.
 _client_log = log.getChild("client")
 _client_log.addFilter(lambda record: record.getMessage().startswith("OFFSET"))
 
@@ -63,7 +64,7 @@ class ConsumerLoop:
         self.settings = settings
         self.warehouse = warehouse
         self.registry_decoder = RegistryDecoder(settings)
-        self.by_offset_through = warehouse.query("offset_identities")[0]["through"]
+        self.by_offset_until = warehouse.query("offset_identities")[0]["through"]
         self.stopping = threading.Event()
         self.owns_first_partition = False
         self.on_revoke: Callable[[], None] = lambda: None
@@ -78,16 +79,11 @@ class ConsumerLoop:
         with closing(self.consumer), suppress(*OUTAGES), ThreadPoolExecutor(1, "writer") as writer:
             writing: Future[Offsets] = writer.submit(dict)
             while not self.stopping.is_set():
-                builder = self._consume()
+                batches = self._retry_forever("decode a batch", self._consume().finish)
                 reached = self._positions()
-                is_empty = not builder.taken
-                if not is_empty and not writing.done():
-                    # Rather than wait. A writer that is free does this itself, and deals with any failure.
-                    with suppress(BaseException):
-                        fold(builder.batches[0])
-                if not is_empty or writing.done():
+                if batches or writing.done():
                     self._commit(writing.result())
-                    writing = writer.submit(self._write, builder, reached)
+                    writing = writer.submit(self._write, batches, reached)
             self._commit(writing.result())
 
     def is_leader(self) -> bool:
@@ -101,8 +97,8 @@ class ConsumerLoop:
     def _positions(self) -> Offsets:
         """Unlike the messages' own offsets, these also pass the markers that transactions leave."""
         assigned = self.consumer.position(self.consumer.assignment())
-        self.owns_first_partition = any((one.topic, one.partition) == (topics.EVENTS, 0) for one in assigned)
-        return {(one.topic, one.partition): one.offset for one in assigned if one.offset >= 0}
+        self.owns_first_partition = any((at.topic, at.partition) == (topics.EVENTS, 0) for at in assigned)
+        return {(at.topic, at.partition): at.offset for at in assigned if at.offset >= 0}
 
     def _consume(self) -> BatchBuilder:
         builder, count = BatchBuilder(), 1
@@ -110,7 +106,7 @@ class ConsumerLoop:
             # With no timeout this takes only what is already fetched, which is bounded in bytes.
             if inputs := self._fetch(count, 0 if builder.taken else PACE_S):
                 builder.add(
-                    self._persevere("read a schema", partial(self.registry_decoder.decode_framed, inputs))
+                    self._retry_forever("read a schema", partial(self.registry_decoder.decode_framed, inputs))
                 )
                 fitting = HANDFUL_BYTES * len(inputs) // (1 + sum(map(len, inputs.payloads)))
                 count = min(1 + fitting, 8 * count, HANDFUL_MESSAGES)
@@ -137,20 +133,21 @@ class ConsumerLoop:
             # With the time, offsets that restart in a topic made anew are not taken for repeats.
             key = f"{origin}, {received_at[index]}"
             timezone = configured_timezone(self.settings, _source(names[index]))
-            occurrence = None if received_at[index] <= self.by_offset_through else 0
+            occurrence = None if received_at[index] <= self.by_offset_until else 0
             return Arrival(origin, key, received_at[index], timezone, offsets[index], occurrence)
 
         payloads = [message.value() or b"" for message in messages]
         return RawBatch(payloads, list(map(_source, names)), received_at, arrival)
 
-    def _write(self, builder: BatchBuilder, reached: Offsets) -> Offsets:
-        for batch in self._persevere("decode a batch", lambda: builder.batches):
-            self._persevere(
+    def _write(self, batches: list[Batch], reached: Offsets) -> Offsets:
+        for batch in batches:
+            self._retry_forever(
                 "write to ClickHouse", partial(store, batch, self.warehouse, self.on_batch_stored)
             )
         return reached
 
-    def _persevere(self, aim: str, action: Callable[[], T]) -> T:
+    def _retry_forever(self, aim: str, action: Callable[[], T]) -> T:
+        """Through any outage, until `stopping` is set. That ends a pause at once, which stamina's cannot."""
         pause = 0.25
         while True:
             try:

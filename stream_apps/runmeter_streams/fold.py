@@ -5,13 +5,12 @@ So it does not matter how events are batched, ordered or repeated.
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
 from polars import col
 
-from runmeter_streams.batch import EVENT_FIELDS, HEADER_FIELDS, Batch
+from runmeter_streams.decode.batch import EVENT_FIELDS, HEADER_FIELDS, Batch
 
 # In the order of writing: a run shows as ended only once its details are in.
 TABLES = ("events", "step_folds", "meter_folds", "run_folds")
@@ -34,12 +33,8 @@ _FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
     """The rows for each of `TABLES`."""
-    if batch.folded is None:
-        batch.folded = _fold(batch) if batch.events.height else {}
-    return batch.folded
-
-
-def _fold(batch: Batch) -> dict[str, pa.Table]:
+    if batch.events.is_empty():
+        return {}
     senders, sender_of = _senders(batch)
     events = batch.events.select(*EVENT_FIELDS, "received_at", sender=sender_of[batch.events["header_no"]])
     events = events.cast({"step": pl.Enum(events["step"].unique().sort())})
@@ -79,7 +74,10 @@ def _to_arrow(frame: pl.DataFrame, senders: pl.DataFrame) -> pa.Table:
 def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
     starts = _of_kind(events, "run_start").group_by("sender")
     starts_seen = starts.agg(started_at=col("ts").min().cast(_TIME), parameters=col("data").max())
-    codes = _of_kind(events, "run_end").group_by("sender").agg(col("code").max())
+    ends = _of_kind(events, "run_end").with_columns(
+        col(field).fill_null(blank) for field, blank in _ENDING.items()
+    )
+    endings = _extreme(ends, ["sender"], "ending", list(_ENDING), col("code").max())
     is_log = col("kind") == "log"
     is_error = is_log & (col("level") >= "error")
     counted = (
@@ -99,11 +97,11 @@ def _runs(events: pl.LazyFrame) -> pl.LazyFrame:
             dropped=col("dropped").max().fill_null(0),
         )
     )
-    for facts in (starts_seen, codes):
-        counted = counted.join(facts, on="sender", how="left")
     errors = events.filter(is_error).with_columns(col("message").str.head(1000))
-    counted = _with_extreme(counted, errors, "first_error", _FIRST_ERROR, "first")
-    return _with_extreme(counted, _of_kind(events, "run_end"), "ending", _ENDING, "last")
+    first_errors = _extreme(errors, ["sender"], "first_error", list(_FIRST_ERROR), least=True)
+    for facts in (starts_seen, endings, first_errors):
+        counted = counted.join(facts, on="sender", how="left")
+    return counted.with_columns(_or_blank("ending", _ENDING), _or_blank("first_error", _FIRST_ERROR))
 
 
 def _steps(events: pl.LazyFrame) -> pl.LazyFrame:
@@ -114,37 +112,27 @@ def _steps(events: pl.LazyFrame) -> pl.LazyFrame:
         *(pl.when(is_end).then(field).fill_null(blank) for field, blank in _ENDING.items()),
         started_at=pl.when(~is_end).then("ts").cast(_TIME),
     )
-    return _latest(
+    return _extreme(
         executions, _EXECUTION, "ending", list(_ENDING), col("alias").max(), col("started_at").min()
     )
 
 
 def _meters(events: pl.LazyFrame) -> pl.LazyFrame:
     facts = col("reference", "reference_count", "bands").max()
-    return _latest(_of_kind(events, "meter"), _COUNTER, "latest", ["order", "ts", "count"], facts)
+    return _extreme(_of_kind(events, "meter"), _COUNTER, "latest", ["order", "ts", "count"], facts)
 
 
-def _latest(
-    events: pl.LazyFrame, key: list[str], name: str, fields: list[str], *facts: pl.Expr
+def _extreme(
+    events: pl.LazyFrame, key: list[str], name: str, fields: list[str], *facts: pl.Expr, least: bool = False
 ) -> pl.LazyFrame:
-    """A row for each key, in order, with the greatest tuple of these fields."""
+    """A row for each key, in order, with the greatest tuple of these fields, or the `least`."""
     groups = events.sort(*key, *fields).group_by(key, maintain_order=True)
-    return groups.agg(col(fields).last(), *facts).with_columns(pl.struct(fields).alias(name)).drop(fields)
+    chosen = col(fields).first() if least else col(fields).last()
+    return groups.agg(chosen, *facts).with_columns(pl.struct(fields).alias(name)).drop(fields)
 
 
-def _with_extreme(
-    rows: pl.LazyFrame,
-    events: pl.LazyFrame,
-    name: str,
-    blanks: Mapping[str, Any],
-    keep: Literal["first", "last"],
-) -> pl.LazyFrame:
-    """Add a tuple of the fields in `blanks`, from each sender's event that sorts first or last by them."""
-    filled = [col(field).fill_null(blank) for field, blank in blanks.items()]
-    chosen = events.select("sender", *filled).sort(*blanks).unique("sender", keep=keep)
-    return (
-        rows.join(chosen, on="sender", how="left").with_columns(pl.struct(filled).alias(name)).drop(*blanks)
-    )
+def _or_blank(name: str, blanks: Mapping[str, int | str]) -> pl.Expr:
+    return pl.struct(col(name).struct[field].fill_null(blank) for field, blank in blanks.items()).alias(name)
 
 
 def _of_kind(events: pl.LazyFrame, *kinds: str) -> pl.LazyFrame:

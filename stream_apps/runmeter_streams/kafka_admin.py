@@ -43,7 +43,7 @@ _WANTED = {topics.EVENTS: EVENT_PARTITIONS, topics.DEAD_LETTERS: 1, topics.RUNS:
 # The broker times arrival: a job host's clock may be wrong, and a replay must not change it.
 _CLOCK = {"message.timestamp.type": "LogAppendTime"}
 # Said while a topic is new, or a leader, coordinator or controller moves. librdkafka does not retry these.
-_PASSING = {
+RETRIABLE_ERRORS = {
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -80,47 +80,47 @@ class KafkaAdmin:
         self.client = kafka_client(AdminClient, {**self.config, **note})
 
     def cluster(self) -> ClusterMetadata:
-        return self._patiently(self._cluster)
+        return self._retrying(self._cluster)
 
     def create_missing_topics(self) -> None:
         """Returns once each partition's leader answers, unless an old one is offline: the rest can work."""
-        created = self._patiently(self._create_missing)
+        created = self._retrying(self._create_missing)
         try:
-            self._patiently(self._ask_leaders)
+            self._retrying(self._ask_leaders)
         except KafkaException as error:
             if created:
                 raise
             log.warning("some partitions cannot be used yet: %s", error)
         for name in _WANTED:
             try:
-                self._patiently(partial(self._use_broker_clock, name))
+                self._retrying(partial(self._use_broker_clock, name))
             except KafkaException as error:
                 log.warning("could not check that %s is timed by the broker: %s", name, error)
 
     def topic_config(self, name: str) -> dict[str, Any]:
-        return self._patiently(partial(self._topic_config, name))
+        return self._retrying(partial(self._topic_config, name))
 
     def end_offsets(self) -> dict[Partition, int]:
         """Of each partition that the workers consume and that holds any message."""
-        return {at: end for at, (start, end) in self._patiently(self._spans).items() if end > start}
+        return {at: end for at, (start, end) in self._retrying(self._spans).items() if end > start}
 
     def committed_offsets(self, group: str) -> dict[Partition, int]:
-        return self._patiently(partial(self._committed, group))
+        return self._retrying(partial(self._committed, group))
 
     def lag(self, group: str) -> dict[Partition, int]:
-        committed, spans = self._patiently(lambda left: (self._committed(group, left), self._spans(left)))
+        committed, spans = self._retrying(lambda left: (self._committed(group, left), self._spans(left)))
         return {at: max(0, end - max(start, committed.get(at, 0))) for at, (start, end) in spans.items()}
 
     def has_members(self, group: str) -> bool:
-        return self._patiently(partial(self._has_members, group))
+        return self._retrying(partial(self._has_members, group))
 
-    def _patiently(self, ask: Callable[[Left], T]) -> T:
+    def _retrying(self, ask: Callable[[Left], T]) -> T:
         deadline = time.monotonic() + self.timeout
         while True:
             try:
                 return ask(lambda: min(max(deadline - time.monotonic(), _PAUSE_S), TIMEOUT_S))
             except KafkaException as error:
-                if error.args[0].code() not in _PASSING or time.monotonic() + _PAUSE_S > deadline:
+                if error.args[0].code() not in RETRIABLE_ERRORS or time.monotonic() + _PAUSE_S > deadline:
                     raise
             time.sleep(_PAUSE_S)
 
@@ -178,14 +178,14 @@ class KafkaAdmin:
         asking: dict[str, Any] = {"group.id": group, "enable.auto.commit": False}
         with closing(Consumer({**self.config, **asking})) as consumer:
             answers = consumer.committed(partitions, left())
-        if error := next((one.error for one in answers if one.error), None):
+        if error := next((answer.error for answer in answers if answer.error), None):
             raise KafkaException(error)
-        return {(one.topic, one.partition): one.offset for one in answers if one.offset >= 0}
+        return {(answer.topic, answer.partition): answer.offset for answer in answers if answer.offset >= 0}
 
     def _has_members(self, group: str, left: Left) -> bool:
         self._committed(group, left)  # until its coordinator has loaded it, a group is in no broker's list
         listing = _answer(self.client.list_consumer_groups(request_timeout=left()), left)
-        states = [one.state.name for one in listing.valid if one.group_id == group]
+        states = [listed.state.name for listed in listing.valid if listed.group_id == group]
         if not states and listing.errors:  # the broker that holds this group may be one that failed
             raise KafkaException(listing.errors[0])
         return bool(set(states) - {"EMPTY", "DEAD"})

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 EVENTS = Counter("runmeter_events_written", "Events that this process wrote, repeats included")
-REFUSALS = Counter("runmeter_refusals", "Inputs that this process refused, repeats included")
+REFUSED_INPUTS = Counter("runmeter_refusals", "Inputs that this process refused, repeats included")
 INSERT_SECONDS = Histogram("runmeter_insert_seconds", "Time to fold a batch and write it to every table")
 INSERT_FAILURES = Counter("runmeter_insert_failures", "Batches that could not be written")
 RESPONSES = Counter("runmeter_http_responses", "Answers to HTTP requests", ["status"])
@@ -28,4 +28,4 @@ def measured_write(batch: Batch) -> Iterator[None]:
         yield
     INSERT_SECONDS.observe(time.perf_counter() - began)
     EVENTS.inc(batch.events.height)
-    REFUSALS.inc(len(batch.refusals))
+    REFUSED_INPUTS.inc(len(batch.dead_letters))

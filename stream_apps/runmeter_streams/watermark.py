@@ -17,18 +17,18 @@ class GatewayHeartbeat:
         self.warehouse = warehouse
         self.kafka = kafka
         self.clock = clock
-        self.spell = Interval(clock(), clock())
+        self.uptime = Interval(clock(), clock())
 
     def beat(self) -> None:
         if self.kafka:
             self.kafka.end_offsets()  # raises if Kafka is away, when this gateway can take nothing
-        spell = self.spell.extended(self.clock())
-        records.write(self.warehouse, "gateway_spells", [spell])
-        self.spell = spell
+        interval = self.uptime.extended(self.clock())
+        records.write(self.warehouse, "gateway_spells", [interval])
+        self.uptime = interval
 
 
 class Goal(NamedTuple):
-    through: datetime
+    watermark: datetime
     ends: dict[Partition, int]
 
 
@@ -47,21 +47,21 @@ class Watermark:
 
     def check(self) -> None:
         healthy = self.healthy.extended(self.clock())
-        through = self._offered_through(healthy.until) if healthy.settled else None
+        watermark = self._offered_until(healthy.until) if healthy.settled else None
         ends = self.kafka.end_offsets() if self.kafka else {}
-        if self.goal is None and through:
-            self.goal = Goal(through, ends)
+        if self.goal is None and watermark:
+            self.goal = Goal(watermark, ends)
         if self.goal and self._reached(self.goal.ends, ends):
             self._record(self.goal)
             self.goal = None
         self.healthy = healthy
 
-    def _offered_through(self, now: datetime) -> datetime | None:
+    def _offered_until(self, now: datetime) -> datetime | None:
         """While every gateway is down, clients hold their events, and an idle topic says nothing."""
-        spells = records.read(self.warehouse, Interval, "gateway_uptime") if self.kafka else []
-        if not spells:
+        intervals = records.read(self.warehouse, Interval, "gateway_uptime") if self.kafka else []
+        if not intervals:
             return now
-        return max((min(spell.until, now) for spell in spells if spell.settled), default=None)
+        return max((min(interval.until, now) for interval in intervals if interval.settled), default=None)
 
     def _reached(self, goal: dict[Partition, int], ends: dict[Partition, int]) -> bool:
         """A partition that has since been emptied or deleted has nothing left to wait for."""
@@ -72,7 +72,7 @@ class Watermark:
 
     def _record(self, goal: Goal) -> None:
         rows = [
-            {"topic": topic, "partition": number, "offset": end, "through": goal.through}
+            {"topic": topic, "partition": number, "offset": end, "through": goal.watermark}
             for (topic, number), end in (goal.ends or {("", 0): 0}).items()
         ]
         records.write(self.warehouse, "progress", rows)

@@ -88,8 +88,8 @@ def test_each_line_of_a_damaged_segment_is_shipped_or_set_aside(writes, format, 
     batch = shipped(content, format, set_aside)
 
     lines = [line for line in content.split(b"\n")[:-1] if not line.startswith(b"#")]
-    assert batch.events.height + len(batch.refusals) + len(set_aside) >= len(lines)
-    assert not [one.reason for _, one in batch.refusals if "JSON" in one.reason or "Avro" in one.reason]
+    assert batch.events.height + len(batch.dead_letters) + len(set_aside) >= len(lines)
+    assert not [one.reason for _, one in batch.dead_letters if "JSON" in one.reason or "Avro" in one.reason]
 
 
 WORDS = st.text(max_size=5) | st.sampled_from(
@@ -128,7 +128,7 @@ def test_no_marked_line_stops_the_reader_or_makes_an_event_that_is_refused(lines
     kinds = Counter(event.kind for event in events)
     assert kinds["step_start"] == kinds["step_end"]
     assert "the last line" in [event.message for event in events]
-    assert not decode(inputs([Message(RunHeader("marked"), [event], 1) for event in events])).refusals
+    assert not decode(inputs([Message(RunHeader("marked"), [event], 1) for event in events])).dead_letters
 
 
 @given(st.lists(st.binary(max_size=20), max_size=8), st.integers(0, 30))
@@ -153,8 +153,10 @@ def assert_stored_or_refused(payloads):
     batch = decode(inputs(payloads))
     if batch.events.height:
         fold(batch)
-    assert {index for index, _ in batch.refusals} | set(batch.events["input"]) == set(range(len(payloads)))
-    assert not [one.reason for _, one in batch.refusals if "runmeter failed" in one.reason]
+    assert {index for index, _ in batch.dead_letters} | set(batch.events["input"]) == set(
+        range(len(payloads))
+    )
+    assert not [one.reason for _, one in batch.dead_letters if "runmeter failed" in one.reason]
 
 
 @pytest.mark.parametrize(("body", "content_type"), BODIES, ids=["frames", "array", "lines"])

@@ -155,8 +155,10 @@ def test_damaged_payloads_never_harm_their_batch(cases):
     batch = decode(inputs(payloads))
 
     assert fold(batch)["events"]["run_id"].to_pylist().count("neighbour") == len(cases)
-    assert {index for index, _ in batch.refusals} | set(batch.events["input"]) == set(range(len(payloads)))
-    assert not [refusal for _, refusal in batch.refusals if "runmeter failed" in refusal.reason]
+    assert {index for index, _ in batch.dead_letters} | set(batch.events["input"]) == set(
+        range(len(payloads))
+    )
+    assert not [refusal for _, refusal in batch.dead_letters if "runmeter failed" in refusal.reason]
 
 
 def test_every_text_field_has_a_limit_and_is_refused_by_name():
@@ -170,7 +172,7 @@ def test_every_text_field_has_a_limit_and_is_refused_by_name():
                 else:
                     message.run = msgspec.structs.replace(message.run, **{name: "x" * size})
             batch = decode(inputs(messages))
-            [(index, refusal)] = batch.refusals
+            [(index, refusal)] = batch.dead_letters
             assert (index, batch.events["input"].to_list()) == (1, [0])
             assert f"{max_bytes(name):,}" in refusal.reason
             assert name in refusal.reason or "the message is too large" in refusal.reason
@@ -180,6 +182,6 @@ def test_json_has_a_limit_on_its_depth_and_none_on_its_breadth():
     deepest = "[" * MAX_JSON_DEPTH + "]" * MAX_JSON_DEPTH
     wide = json.dumps([["[" * 1000]] * 3 + [[]] * 1000)
     batch = decode(inputs([line("a", data=data) for data in (deepest, wide, f"[{deepest}]")]))
-    assert [(index, refusal.reason) for index, refusal in batch.refusals] == [
+    assert [(index, refusal.reason) for index, refusal in batch.dead_letters] == [
         (2, "`data` is nested over the limit of 900 levels")
     ]

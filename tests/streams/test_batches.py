@@ -1,4 +1,4 @@
-"""A worker decodes a few messages at a time, and may fold a batch before it is checked against the store."""
+"""A worker decodes a few messages at a time, and checks each batch against the store."""
 
 import msgspec
 from hypothesis import given, settings
@@ -27,7 +27,7 @@ PAYLOADS = [
 def contents(batch):
     messages = [(index, message) for index, _, message in batch.messages(batch.events)]
     arrivals = batch.events.select("input", "received_at").rows()
-    return [sorted(part, key=repr) for part in (messages, arrivals, batch.refusals)]
+    return [sorted(part, key=repr) for part in (messages, arrivals, batch.dead_letters)]
 
 
 @settings(max_examples=25)
@@ -37,15 +37,15 @@ def test_a_batch_is_the_same_however_its_messages_were_taken(handfuls):
     decoder = Decoder()
     for part in parts:
         decoder.add(part)
-    assert contents(decoder.batch) == contents(decode(join(parts)))
+    assert contents(decoder.finish()) == contents(decode(join(parts)))
 
 
 def test_an_avro_message_cut_anywhere_is_refused_and_its_neighbours_are_not():
     whole = encode(a_run("a", note="é" * 300), "avro")
     payloads = [payload for end in range(10, len(whole)) for payload in (whole[:end], whole)]
     batch = decode(inputs(payloads))
-    assert sorted((index, one.payload) for index, one in batch.refusals) == list(enumerate(payloads))[::2]
-    assert batch.events.height == 9 * len(batch.refusals)
+    assert sorted((index, one.payload) for index, one in batch.dead_letters) == list(enumerate(payloads))[::2]
+    assert batch.events.height == 9 * len(batch.dead_letters)
 
 
 def test_long_texts_count_towards_a_batchs_size():

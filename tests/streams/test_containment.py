@@ -25,7 +25,6 @@ STAGES = ["decoding", "masking", "folding", "inserting", "keeping"]
 # A server in which each stage raises for what holds `poison-<stage>`. Folding does so as Rust code would.
 SABOTAGED = """
 import sys
-from runmeter_streams import fold
 from runmeter_streams.decode import decoder
 from runmeter_streams.write import store
 from runmeter_warehouse.connection import Warehouse
@@ -44,7 +43,7 @@ native = lambda _, inputs: [one for one, by in zip(inputs.payloads, inputs.sourc
 messages = lambda batch, *_: batch.events["message"].to_list()
 sabotage(decoder.Decoder, "add", "decoding", native)
 sabotage(decoder, "mask_batch", "masking", messages)
-sabotage(fold, "_fold", "folding", messages, Panic)
+sabotage(store, "fold", "folding", messages, Panic)
 sabotage(Warehouse, "insert", "inserting", lambda _, table, rows: table == "events" and rows.to_pylist())
 sabotage(store, "sanitize_dead_letter", "keeping", lambda refusal: refusal)
 from runmeter_cli.main import main

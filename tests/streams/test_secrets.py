@@ -150,7 +150,7 @@ def test_a_dead_letter_that_an_earlier_release_left_unmasked_is_masked_by_its_re
     letter = DeadLetter("a file", "it was too early", encode(planted("retried")))
     with monkeypatch.context() as patch:
         patch.setattr("runmeter_streams.write.store.sanitize_dead_letter", lambda refusal: refusal)
-        store(replace(decode(inputs([b""])), refusals=[(0, letter)]), warehouse)
+        store(replace(decode(inputs([b""])), dead_letters=[(0, letter)]), warehouse)
     assert dead_letters.retry(warehouse, None, None)["stored"] == 1
     assert_stored_masked(lambda query: rows(warehouse, query), "retried")
 

@@ -22,11 +22,11 @@ def inputs(items, at=None, source=NATIVE):
 
 
 def put(warehouse, *items, at=None, source=NATIVE):
-    """Store one batch, and return its refusals."""
+    """Store one batch, and return its dead_letters."""
     batches = decode_apart(inputs(items, at, source))
     for batch in batches:
         store(batch, warehouse)
-    return [refusal for batch in batches for _, refusal in batch.refusals]
+    return [letter for batch in batches for _, letter in batch.dead_letters]
 
 
 def rows(warehouse, query):

@@ -36,7 +36,7 @@ def read_dead_letters(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterat
     for some in (some for share in shares for some in literal_lists(share)):
         with warehouse.client() as client:
             answer = client.query(
-                "SELECT id, origin, reason, payload, source, "
+                "SELECT id, origin, reason, payload, source, arrival_key, position, "
                 "toUnixTimestamp64Micro(r.received_at) AS received_at "
                 f"FROM refusals AS r FINAL WHERE id IN {some}",
                 column_formats={"payload": "bytes"},

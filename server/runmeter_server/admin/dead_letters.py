@@ -1,6 +1,5 @@
 """Give dead letters another try, or let them go. Either way a replayed topic does not bring them back."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,10 +14,10 @@ from runmeter_schemas.events import Message
 from runmeter_schemas.masking import mask
 from runmeter_sources.parsing.zones import configured_timezone
 from runmeter_sources.registry import SOURCES
-from runmeter_sources.zone_clash import in_zone, is_clash
+from runmeter_sources.zone_clash import in_zone
 from runmeter_streams.decode.builder import decode_apart
 from runmeter_streams.decode.confluent import RegistryDecoder
-from runmeter_streams.decode.raw_batch import RawBatch
+from runmeter_streams.decode.raw_batch import NATIVE, RawBatch
 from runmeter_streams.write.erasure import apply_tombstones
 from runmeter_streams.write.store import store
 from runmeter_warehouse.connection import Row, Warehouse
@@ -44,8 +43,8 @@ def retry(
             len(letters) + index: why for index, why in dead_letters.retry(warehouse, of_the_watch).items()
         }
         for batch in decode_apart(registry_decoder.decode_framed(_inputs(warehouse, letters, timezone))):
-            store(batch, warehouse, on_stored, keep_refusals=False)
-            failed |= {index: refusal.reason for index, refusal in batch.refusals}
+            store(batch, warehouse, on_stored, keep_dead_letters=False)
+            failed |= {index: letter.reason for index, letter in batch.dead_letters}
         letters += of_the_watch
         done = [{"number": letter["id"]} for index, letter in enumerate(letters) if index not in failed]
         write_tombstones(warehouse, "refusal", done)
@@ -66,19 +65,15 @@ def _inputs(warehouse: Warehouse, letters: list[Row], timezone: str | None) -> R
     def arrival(index: int) -> Arrival:
         """As it first came, so that a retry gives the same events as a replay or a later import."""
         letter = letters[index]
-        place = re.search(r", (offset|item) (\d+)", letter["origin"])
-        by_content = letter["source"] in SOURCES and not (place and place[1] == "offset")
-        return Arrival(
-            letter["origin"],
-            "" if by_content else f"{letter['origin']}, {letter['received_at']}",
-            letter["received_at"],
-            timezone or configured_timezone(warehouse.settings, letter["source"]),
-            int(place[2]) if place else 0,
-        )
+        key = letter["arrival_key"]
+        if not key and letter["source"] not in SOURCES:  # only a tool's rows are known by their content
+            key = f"{letter['origin']}, {letter['received_at']}"
+        zone = timezone or configured_timezone(warehouse.settings, letter["source"])
+        return Arrival(letter["origin"], key, letter["received_at"], zone, letter["position"])
 
     def payload(letter: Row) -> bytes:
         """One that was refused for its time zone is a message, whose times have already been read."""
-        if timezone and is_clash(letter["reason"]):
+        if timezone and letter["source"] == NATIVE:
             with suppress(msgspec.DecodeError):
                 return encode(in_zone(msgspec.json.decode(letter["payload"], type=Message), timezone))
         return bytes(letter["payload"])

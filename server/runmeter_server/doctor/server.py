@@ -12,6 +12,7 @@ from runmeter_common.settings import SettingError, Settings
 from runmeter_server.doctor.kafka import check_kafka
 from runmeter_streams.app import consumer_group
 from runmeter_streams.kafka_admin import KafkaAdmin
+from runmeter_warehouse.catalog import named_query
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.errors import QueryError, WarehouseError, wrap_errors
 from runmeter_warehouse.migrate import known_migrations, pending_migrations, require_version
@@ -41,15 +42,14 @@ def _check_store(warehouse: Warehouse) -> Iterator[Diagnosis]:
             require_version(client)
             place = f"embedded in {warehouse.folder}" if warehouse.embedded else "a server"
             yield Diagnosis(check, "ok", f"version {client.server_version}, {place}")
-            ledger = "SELECT 1 FROM system.tables WHERE database = {name:String} AND name = 'migrations'"
-            started = client.query(ledger, {"name": warehouse.database}).result_rows
+            started = client.query(named_query("has_migrations"), {"name": warehouse.database}).result_rows
         check = "migrations"
         if pending := pending_migrations(warehouse) if started else list(known_migrations()):
             yield Diagnosis(check, "problem", f"not applied: {', '.join(pending)}. Run `runmeter migrate`")
             return
         yield Diagnosis(check, "ok", f"up to {max(known_migrations())}")
         check = "queries"
-        run_sql(warehouse, "SELECT 1 FROM logs LIMIT 0")
+        run_sql(warehouse, named_query("no_logs"))
         if not warehouse.embedded and not warehouse.settings.clickhouse_reader:
             yield Diagnosis(check, "warning", "users' SQL runs as the writer: set RUNMETER_CLICKHOUSE_READER")
         check = "dead letters"

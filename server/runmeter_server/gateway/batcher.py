@@ -10,7 +10,7 @@ from operator import itemgetter
 import polars as pl
 
 from runmeter_schemas.events import DeadLetter
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.decode.builder import decode_apart
 from runmeter_streams.decode.raw_batch import RawBatch, join
 
@@ -20,7 +20,7 @@ BATCH_BYTES = 8 * 2**20
 @dataclass
 class Receipt:
     accepted: int = 0
-    refused: list[tuple[int, DeadLetter]] = field(default_factory=list)  # with each one's position
+    dead_letters: list[tuple[int, DeadLetter]] = field(default_factory=list)  # with each one's position
 
 
 class RequestBatcher:
@@ -65,7 +65,9 @@ class RequestBatcher:
         taken = pl.concat([pl.Series(dtype=pl.UInt32), *(batch.events["input"] for batch in batches)]).sort()
         accepted = taken.search_sorted(pl.Series(starts), "left").diff().drop_nulls()
         receipts = [Receipt(count) for count in accepted]
-        for index, refusal in sorted((one for batch in batches for one in batch.refusals), key=itemgetter(0)):
+        for index, letter in sorted(
+            (pair for batch in batches for pair in batch.dead_letters), key=itemgetter(0)
+        ):
             request = bisect_right(starts, index) - 1
-            receipts[request].refused.append((index - starts[request], refusal))
+            receipts[request].dead_letters.append((index - starts[request], letter))
         return receipts

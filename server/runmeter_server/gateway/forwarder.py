@@ -12,7 +12,7 @@ from polars import col
 from runmeter_common.senders import DeliveryError, KafkaSender, KeyedMessage
 from runmeter_common.settings import Settings
 from runmeter_schemas.codec import encode_within_limit
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.decode.mask import suspect_inputs
 from runmeter_streams.write.timezone_check import refuse_other_timezones
 from runmeter_warehouse.connection import Warehouse
@@ -47,23 +47,23 @@ class Forwarder:
             attempts.append(self.publishing)
             if _one_succeeds(attempts, KAFKA_ALONE_S + sum(map(len, batch.inputs.payloads)) / BYTES_A_SECOND):
                 return
-        storing = self.to_store.submit(self.store, replace(batch, refusals=list(batch.refusals)))
+        storing = self.to_store.submit(self.store, replace(batch, dead_letters=list(batch.dead_letters)))
         is_durable = _one_succeeds([*attempts, storing], GIVE_UP_S)
         storing.cancel()
         if not is_durable:
             raise DeliveryError("neither Kafka nor ClickHouse took them")
 
     def _publish(self, batch: Batch) -> None:
-        self.sender.send_dead_letters([refusal for _, refusal in batch.refusals])
+        self.sender.send_dead_letters([letter for _, letter in batch.dead_letters])
         self.sender.send(list(_keyed_messages(batch)))
 
     def _check_timezones(self, batch: Batch) -> None:
         """Only so that the sender hears of it. Workers check again, so a silent store is not waited for."""
-        checked = replace(batch, refusals=list(batch.refusals))
+        checked = replace(batch, dead_letters=list(batch.dead_letters))
         checking = self.to_store.submit(refuse_other_timezones, checked, self.warehouse)
         with suppress(WarehouseError, TimeoutError):
             checking.result(_ZONE_WAIT_S)
-            batch.events, batch.refusals = checked.events, checked.refusals
+            batch.events, batch.dead_letters = checked.events, checked.dead_letters
         checking.cancel()
 
 
@@ -80,7 +80,7 @@ def _keyed_messages(batch: Batch) -> Iterator[KeyedMessage]:
     """Messages go on as they came, unless they were translated or masked, or lost an event on the way."""
     # Decoding drops some bytes unmasked, such as those of a JSON member that is given twice.
     suspects = suspect_inputs(batch.inputs.payloads)
-    refused = (index for index, _ in batch.refusals)
+    refused = (index for index, _ in batch.dead_letters)
     changed = pl.Series(list(batch.rewritten.union(suspects, refused)), dtype=pl.UInt32)
     is_changed = col("input").is_in(changed.implode())
     unchanged = batch.events.with_columns(batch.of_header("run_id")).filter(~is_changed)

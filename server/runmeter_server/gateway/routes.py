@@ -61,7 +61,7 @@ class Gateway:
         return _answer(await self._take(request, NATIVE, lambda body: split_events(body, content_type)))
 
     async def refused(self, request: Request) -> Response:
-        await self._take(request, REFUSED, _split_refusals)
+        await self._take(request, REFUSED, _split_dead_letters)
         return _answer(Receipt())
 
     async def raw(self, request: Request) -> Response:
@@ -82,7 +82,7 @@ class Gateway:
             return items
 
         receipt = await self._take(request, "openlineage", split)
-        failed = {index: mask(refusal.reason) for index, refusal in receipt.refused}
+        failed = {index: mask(letter.reason) for index, letter in receipt.dead_letters}
         return JSONResponse(
             {
                 "status": "partial_success" if failed else "success",
@@ -152,13 +152,17 @@ def _occurrences(payloads: list[bytes]) -> list[int]:
     return [next(counters[payload]) for payload in payloads]
 
 
-def _split_refusals(body: bytes) -> list[bytes]:
+def _split_dead_letters(body: bytes) -> list[bytes]:
     try:
-        return [msgspec.msgpack.encode(one) for one in msgspec.json.decode(body, type=list[DeadLetter])]
+        return [msgspec.msgpack.encode(letter) for letter in msgspec.json.decode(body, type=list[DeadLetter])]
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise HTTPException(400, str(error)) from error
 
 
 def _answer(receipt: Receipt) -> Response:
-    refused = [{"origin": one.origin, "reason": mask(one.reason)[:2000]} for _, one in receipt.refused]
+    refused = [
+        {"origin": letter.origin, "reason": mask(letter.reason)[:2000]}
+        | ({"code": letter.code} if letter.code else {})
+        for _, letter in receipt.dead_letters
+    ]
     return JSONResponse({"accepted": receipt.accepted, "refused": refused}, 422 if refused else 200)

@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
 from polars import col
 
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.decode.decoder import Decoder, decode
 from runmeter_streams.decode.raw_batch import RawBatch, join
 from runmeter_warehouse.containment import cause_of, isolate
@@ -34,16 +33,13 @@ class BatchBuilder:
         except BaseException:  # `decode_apart` meets it again
             self.decoder = None
 
-    @cached_property
-    def batches(self) -> list[Batch]:
-        """Add nothing after asking for these."""
-        batches = []
-        if self.taken and self.decoder:
-            with suppress(BaseException):
-                batches = [self.decoder.batch]
-        batches = batches or decode_apart(join(self.taken))
-        self.taken, self.decoder = [], None
-        return batches
+    def finish(self) -> list[Batch]:
+        """No batch if nothing was added, and several if decoding raises. Safe to repeat if it raises."""
+        decoder, self.decoder = self.decoder, None
+        if self.taken and decoder:
+            with suppress(BaseException):  # `decode_apart` meets it again
+                return [decoder.finish()]
+        return decode_apart(join(self.taken))
 
 
 def decode_apart(inputs: RawBatch) -> list[Batch]:
@@ -57,12 +53,12 @@ def decode_apart(inputs: RawBatch) -> list[Batch]:
                 piece,
                 inputs=inputs,
                 events=piece.events.with_columns(col("input") + some.start),
-                refusals=[(index + some.start, refusal) for index, refusal in piece.refusals],
+                dead_letters=[(index + some.start, letter) for index, letter in piece.dead_letters],
                 rewritten={index + some.start for index in piece.rewritten},
             )
         )
 
     failures = list(isolate(len(inputs), attempt))
-    if refusals := [(index, inputs.refusal(index, cause_of(error))) for index, error in failures]:
-        batches.append(replace(decode(join([])), inputs=inputs, refusals=refusals))
+    if dead_letters := [(index, inputs.dead_letter(index, cause_of(error))) for index, error in failures]:
+        batches.append(replace(decode(join([])), inputs=inputs, dead_letters=dead_letters))
     return batches

@@ -9,10 +9,11 @@ import pyarrow as pa
 from polars import col
 
 from runmeter_schemas.events import Event, Long, RunHeader
-from runmeter_streams.decode.avro import EVENT_TYPE, HEADER_TYPE
+from runmeter_streams.decode.avro import EVENT_TYPE, HEADER_TYPE, READERS
 
 BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
 HEADER_BYTES = 1000  # roughly what a run's header and folds take in memory, besides their text
+_AVRO_BYTES_AT_ONCE = 2**20  # each call of the decoder has a cost of its own
 _DTYPES = {pa.string(): pl.String, pa.int64(): pl.Int64}
 _EVENTS_AS_OBJECTS = 1000  # so few stay in the processor's cache, and their memory is used again
 
@@ -39,19 +40,21 @@ class JsonColumns:
         self.number_of: dict[tuple[bytes, int], int] = {}
         self.headers: list[RunHeader] = []
         self.events: list[Event] = []
-        self.messages: list[int] = []  # three numbers for each: its header, its input, how many events
+        # These three have an item for each message.
+        self.header_numbers: list[int] = []
+        self.inputs: list[int] = []
+        self.event_counts: list[int] = []
         self.event_chunks: list[pa.Array] = []
-        self.message_chunks: list[pl.Series] = []
         self.size = 0  # in bytes, of the headers and of the events that are converted
 
     def add(self, payloads: Iterable[tuple[int, bytes]]) -> dict[int, Exception]:
         """Each payload comes with its input. Of one with any wrong type, only the error is kept."""
-        number_of, events, messages = self.number_of, self.events, self.messages
+        number_of, events = self.number_of, self.events
         errors: dict[int, Exception] = {}
         for index, payload in payloads:
             try:
                 message = _decode_envelope(payload)
-                key = b"" + message.run, message.emitter
+                key = bytes(message.run), message.emitter
                 if (number := number_of.get(key)) is None:
                     self.headers.append(_decode_header(message.run))
                     number = number_of[key] = len(number_of)
@@ -60,15 +63,17 @@ class JsonColumns:
                 errors[index] = error
                 continue
             events += message.events
-            messages += number, index, len(message.events)
+            self.header_numbers.append(number)
+            self.inputs.append(index)
+            self.event_counts.append(len(message.events))
             if len(events) >= _EVENTS_AS_OBJECTS:
                 self.convert()
         return errors
 
     def columns(self) -> Columns:
         self.convert()
-        numbers = pl.concat(self.message_chunks, rechunk=True)
-        header_no, inputs, sizes = (numbers.gather_every(3, offset) for offset in range(3))
+        numbers = self.header_numbers, self.inputs, self.event_counts
+        header_no, inputs, sizes = (pl.Series(values, dtype=pl.UInt32) for values in numbers)
         emitters = pl.Series([emitter for _, emitter in self.number_of], dtype=pl.Int64)
         headers = _frame(_array(self.headers, HEADER_TYPE)).with_columns(emitter=emitters)
         return Columns(headers, _events(pa.concat_arrays(self.event_chunks), header_no, inputs, sizes))
@@ -76,10 +81,38 @@ class JsonColumns:
     def convert(self) -> None:
         """Turn the events that are still objects into columns."""
         self.event_chunks.append(_array(self.events, EVENT_TYPE))
-        self.message_chunks.append(pl.Series(self.messages, dtype=pl.UInt32))
         self.size += self.event_chunks[-1].get_total_buffer_size()
         self.events.clear()
-        self.messages.clear()
+
+
+class AvroColumns:
+    """Collects Avro messages, and decodes many at a time."""
+
+    def __init__(self) -> None:
+        self.unread: dict[int, bytes] = {}  # by input
+        self.parts: list[Columns] = []
+        self.size = 0  # in bytes, of `parts`
+        self._unread_bytes = 0
+
+    def add(self, payloads: dict[int, bytes], *, last: bool = False) -> list[tuple[int, str, bytes]]:
+        """Returns the input, problem and payload of each bad message found, which may be an earlier one."""
+        self.unread |= payloads
+        self._unread_bytes += sum(map(len, payloads.values()))
+        if self._unread_bytes < _AVRO_BYTES_AT_ONCE and not last:
+            return []
+        unread, self.unread, self._unread_bytes = self.unread, {}, 0
+        bad = []
+        for prefix, reader in READERS.items():
+            if inputs := [index for index, payload in unread.items() if payload.startswith(prefix)]:
+                messages, problems = reader.read([unread[index] for index in inputs])
+                for position in reversed(problems):
+                    index = inputs.pop(position)
+                    bad.append((index, problems[position], unread[index]))
+                if inputs:
+                    self.parts.append(part := from_avro(messages, inputs))
+                    self.size += messages["events"].nbytes + HEADER_BYTES * part.headers.height
+                    self.size += int(part.headers.estimated_size())
+        return bad
 
 
 def from_avro(messages: pa.RecordBatch, inputs: Sequence[int]) -> Columns:

@@ -31,12 +31,12 @@ class RegistryDecoder:
         if not self.registry:
             return inputs
         payloads = [
-            self._unframed(payload) if payload[:1] == REGISTRY_MARKER and source == NATIVE else payload
+            self._decode(payload) if payload[:1] == REGISTRY_MARKER and source == NATIVE else payload
             for payload, source in zip(inputs.payloads, inputs.sources, strict=True)
         ]
         return replace(inputs, payloads=payloads)
 
-    def _unframed(self, payload: bytes) -> bytes:
+    def _decode(self, payload: bytes) -> bytes:
         schema_id = int.from_bytes(payload[1:_PREFIX_BYTES], signed=True)
         if schema_id > 0 and _PREFIX_BYTES < len(payload) <= MAX_MESSAGE_BYTES:
             read = self._reader_for(schema_id)

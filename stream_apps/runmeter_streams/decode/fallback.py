@@ -14,7 +14,7 @@ from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_sources.raw import translate
 from runmeter_sources.registry import SOURCES
 from runmeter_streams.decode.columns import BAD_JSON, JsonColumns
-from runmeter_streams.decode.raw_batch import NATIVE, REFUSED, RawBatch
+from runmeter_streams.decode.raw_batch import NATIVE, REFUSED, RawBatch, retriable
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def parse(inputs: RawBatch, index: int, into: JsonColumns, number: int) -> Itera
     except Exception as error:  # a fault in one reader must not stall a partition or lose its input
         log.exception("could not read %s", inputs.arrival(index).origin)
         reason = f"runmeter failed to read this: {error!r}"
-    yield inputs.refusal(index, reason)
+    yield inputs.dead_letter(index, reason)
 
 
 def _read(inputs: RawBatch, index: int) -> Iterable[Message | DeadLetter]:
@@ -50,7 +50,9 @@ def _read(inputs: RawBatch, index: int) -> Iterable[Message | DeadLetter]:
     if source == REFUSED:
         return [msgspec.msgpack.decode(payload, type=DeadLetter)]
     if source in SOURCES:
-        return translate(source, payload, inputs.arrival(index))
+        arrival = inputs.arrival(index)
+        items = translate(source, payload, arrival)
+        return [retriable(item, arrival) if isinstance(item, DeadLetter) else item for item in items]
     if source != NATIVE:
         reason = f"unknown source {source!r}; known: {', '.join(SOURCES)}"
     elif len(payload) > MAX_MESSAGE_BYTES:
@@ -67,7 +69,7 @@ def _read(inputs: RawBatch, index: int) -> Iterable[Message | DeadLetter]:
         )
     else:
         return _read_json(payload, inputs.arrival(index))
-    return [inputs.refusal(index, reason)]
+    return [inputs.dead_letter(index, reason)]
 
 
 def _read_json(payload: bytes, arrival: Arrival) -> Iterator[Message | DeadLetter]:

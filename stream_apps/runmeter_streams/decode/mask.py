@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from polars import col
 
 from runmeter_schemas.masking import MASKERS, SUSPECT_PATTERN, mask_pieces, mask_record, secrecy_within
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 
 _IS_SUMMARY = col("kind") == "summary"
 _RECORD = ["run_id", "emitter", "label", "part"]
@@ -40,7 +40,7 @@ def suspect_inputs(payloads: Sequence[bytes]) -> list[int]:
 
 def _in_columns(frame: pl.DataFrame) -> dict[str, Changes]:
     """They are searched as one, since each search has a cost of its own."""
-    columns = [one for one in frame if one.name in MASKERS and one.null_count() < frame.height]
+    columns = [column for column in frame if column.name in MASKERS and column.null_count() < frame.height]
     changes: dict[str, Changes] = {column.name: {} for column in columns}
     if columns:
         texts = pl.concat(columns)
@@ -82,7 +82,7 @@ def _in_pieces(record: pl.DataFrame) -> Iterator[tuple[int, str]]:
     """A secret may lie across two pieces, so they are read as one where all of them are in the batch."""
     label = record["label"][0]
     rows = record.select("seq", "data", "row").iter_rows()
-    copies = [(text, [row for *_, row in same]) for (_, text), same in groupby(rows, lambda one: one[:2])]
+    copies = [(text, [row for *_, row in same]) for (_, text), same in groupby(rows, lambda row: row[:2])]
     texts = [text for text, _ in copies]
     runs = [texts] if len(texts) == record["count"].max() else [[text] for text in texts]
     masked = [piece for run in runs for piece in mask_pieces(run, label)]

@@ -1,13 +1,17 @@
+"""Payloads before decoding, with where and when each came in."""
+
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
+from msgspec.structs import replace
+
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import DeadLetter
 
 NATIVE = "events"  # the source of runmeter's own messages and flat events
-REFUSED = "refused"  # the source of refusals that were made elsewhere
+REFUSED = "refused"  # the source of dead letters that were made elsewhere
 
 
 @dataclass
@@ -27,8 +31,17 @@ class RawBatch:
         lists = self.payloads[some], self.sources[some], self.received_at[some]
         return RawBatch(*lists, lambda index: self.arrival(indexes[index]))
 
-    def refusal(self, index: int, reason: str) -> DeadLetter:
-        return DeadLetter(self.arrival(index).origin, reason, self.payloads[index], self.sources[index])
+    def dead_letter(self, index: int, reason: str) -> DeadLetter:
+        """Of one whole input."""
+        arrival = self.arrival(index)
+        letter = DeadLetter(arrival.origin, reason, self.payloads[index], self.sources[index])
+        return retriable(letter, arrival)
+
+
+def retriable(letter: DeadLetter, arrival: Arrival) -> DeadLetter:
+    """With what a retry needs of its arrival. Its origin keeps apart the equal bad rows of one payload."""
+    key = arrival.key and f"{letter.origin}, {arrival.at}"
+    return replace(letter, arrival_key=key, position=arrival.position)
 
 
 def join(parts: Sequence[RawBatch]) -> RawBatch:

@@ -39,10 +39,10 @@ def _resolve(values: pa.Array, schema: avro.schema.Schema, target: pa.DataType) 
     if isinstance(schema, avro.schema.RecordSchema):
         written = dict(zip(values.type.names, values.flatten(), strict=True))
         columns = [
-            _resolve(written[one.name], schema.fields_dict[one.name].type, one.type)
-            if one.name in written
-            else pa.repeat(pa.scalar(schema.fields_dict[one.name].default, one.type), len(values))
-            for one in target
+            _resolve(written[field.name], schema.fields_dict[field.name].type, field.type)
+            if field.name in written
+            else pa.repeat(pa.scalar(schema.fields_dict[field.name].default, field.type), len(values))
+            for field in target
         ]
         return pa.StructArray.from_arrays(columns, fields=list(target))
     return values.cast(target)

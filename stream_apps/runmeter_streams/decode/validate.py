@@ -27,7 +27,7 @@ def _outside(name: str, low: int, high: int, meaning: str = "") -> dict[str, pl.
 
 def _too_long(struct: type[Struct]) -> dict[str, pl.Expr]:
     """For every text field, so that a new one has a limit from the start."""
-    names = [one.name for one in fields(struct) if one.type in (str, str | None) and one.name != "id"]
+    names = [field.name for field in fields(struct) if field.type in (str, str | None) and field.name != "id"]
     return {
         f"`{name}` is over the limit of {limit:,} bytes": col(name).str.len_bytes() > limit
         for name, limit in zip(names, map(limits.max_bytes, names), strict=True)
@@ -47,7 +47,8 @@ def _depths(texts: pl.Series) -> pl.Series:
     rows = (texts.str.count_matches(r"[\[{]") > limits.MAX_JSON_DEPTH).arg_true()
     brackets = texts[rows].str.replace_all(r'"(?:[^"\\]|\\.)*"|[^\[\]{}]', "")
     return depths.scatter(
-        rows, [max(accumulate(1 if one in "[{" else -1 for one in text), default=0) for text in brackets]
+        rows,
+        [max(accumulate(1 if bracket in "[{" else -1 for bracket in text), default=0) for text in brackets],
     )
 
 

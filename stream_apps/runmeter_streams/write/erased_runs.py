@@ -7,11 +7,11 @@ import polars as pl
 from polars import col
 
 from runmeter_schemas.identity import derived_id, is_random_id
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
+from runmeter_warehouse import records
 from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.maintenance.tombstone_runs import stored_runs
 from runmeter_warehouse.maintenance.tombstones import ENDED, FORMER, RUNNING, Erased, Tombstone, alias_key
-from runmeter_warehouse.tables import literal_lists
 
 LINKS = ("parent_id", "root_id")
 ALIAS_LINKS = ("parent_alias", "root_alias")
@@ -30,7 +30,7 @@ def keep_other_jobs_apart(batch: Batch, warehouse: Warehouse, erased: Collection
     stored = {run["run_id"] for run in stored_runs(warehouse, {run_id for _, run_id in wanted})}
     if new_ids := {number: run_id for number, run_id in wanted if run_id in stored}:
         new_id = pl.row_index().replace_strict(new_ids, default=None, return_dtype=pl.String)
-        batch.headers, batch.folded = batch.headers.with_columns(run_id=pl.coalesce(new_id, "run_id")), None
+        batch.headers = batch.headers.with_columns(run_id=pl.coalesce(new_id, "run_id"))
     return bool(new_ids)
 
 
@@ -101,8 +101,8 @@ def _children_by_alias(
 ) -> Iterator[str]:
     """Where several runs declare an alias, the one that began nearest in time is meant, as in `run_links`."""
     spans = defaultdict(list)
-    for one in aliases:
-        spans[one.run_id].append(one)
+    for span in aliases:
+        spans[span.run_id].append(span)
     suspects = [
         (run, alias, span.number)
         for run in runs
@@ -110,12 +110,8 @@ def _children_by_alias(
         for span in spans[alias_key(alias)]
         if span.number - _CLOCKS_DIFFER_US <= run["first"] <= span.through
     ]
-    declared = list(living)
-    for names in literal_lists({alias for _, alias, _ in suspects}):
-        declared += warehouse.select(
-            "SELECT run_id, alias, toUnixTimestamp64Micro(min(first_seen_at)) AS first "
-            f"FROM run_index WHERE alias IN {names} GROUP BY run_id, alias"
-        )
+    wanted = (alias for _, alias, _ in suspects)
+    declared = [*living, *records.look_up(warehouse, Row, "alias_beginnings", wanted)]
     beginnings = defaultdict(list)
     for run in declared:
         beginnings[run["alias"]].append(run["first"])

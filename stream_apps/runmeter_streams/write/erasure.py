@@ -8,7 +8,7 @@ from functools import lru_cache
 import polars as pl
 from polars import col
 
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.write.erased_runs import (
     ALIAS_LINKS,
     LINKS,
@@ -65,18 +65,23 @@ def without_erased(batch: Batch, warehouse: Warehouse) -> Iterator["Tombstones"]
     yield before
     if tombstones.version(warehouse) != before.index.version:
         after = _settled(batch, warehouse)
-        if batch.refusals or not {*after.rows} <= {*before.rows} or after.index.by_age != before.index.by_age:
+        if (
+            batch.dead_letters
+            or not {*after.rows} <= {*before.rows}
+            or after.index.by_age != before.index.by_age
+        ):
             apply_tombstones(warehouse)
 
 
 def _settled(batch: Batch, warehouse: Warehouse) -> "Tombstones":
+    """The batch's tombstones, once all that it gives rise to are written."""
     while (found := Tombstones(batch, warehouse)).follow_erased_runs():
         pass
     return found
 
 
 class Tombstones:
-    """Those that concern a batch."""
+    """The tombstones that name a batch's runs, as the store held them when this was made."""
 
     def __init__(self, batch: Batch, warehouse: Warehouse) -> None:
         self.batch = batch
@@ -90,7 +95,7 @@ class Tombstones:
         if self.states and keep_other_jobs_apart(self.batch, self.warehouse, self.states):
             return True
         aliases = list(self._of("alias"))
-        if not aliases and all(one.state == FORMER for one in self.states.values()):
+        if not aliases and all(erased.state == FORMER for erased in self.states.values()):
             return False
         events = self._events("source_id", "alias", *LINKS, *ALIAS_LINKS)
         runs = describe_runs(events.filter(~self._came_before_its_tombstone(events)))
@@ -108,7 +113,7 @@ class Tombstones:
             return
         events = self._events("emitter")
         expired = events["received_at"] <= _look_up(events["kind"].cast(pl.String), self.index.by_age)
-        with_copies = {one.run_id for one in self._of("copies")}
+        with_copies = {row.run_id for row in self._of("copies")}
         with_copies.update(events.filter(expired & (events["kind"] == "summary"))["run_id"].unique())
         if with_copies:
             self._blank_copies(events["run_id"].is_in(with_copies))
@@ -116,18 +121,18 @@ class Tombstones:
             expired |= self._is_erased(events)
         self.batch.drop(expired)
 
-    def spare_refusals(self, refusals: pl.DataFrame) -> pl.DataFrame:
+    def unerased_dead_letters(self, dead_letters: pl.DataFrame) -> pl.DataFrame:
         """Of rows with an `id`, a `payload` and a `received_at`, those that are not erased."""
         if self.index.is_empty:
-            return refusals
-        letters = refusals.select("id", "payload", at=col("received_at").dt.epoch("us")).to_dicts()
+            return dead_letters
+        letters = dead_letters.select("id", "payload", at=col("received_at").dt.epoch("us")).to_dicts()
         for letter in letters:
             letter.update(key=payload_key(letter["payload"]), run_id=named_run(letter["payload"]))
         run_ids = self.index.named(pl.Series([letter["run_id"] for letter in letters], dtype=pl.String))
         found = tombstones.naming(self.warehouse, run_ids)
         for numbers in literal_lists({letter[name] for letter in letters for name in ("id", "key")}):
             found += tombstones.read(self.warehouse, f"{_OF_LETTERS} AND number IN {numbers}")
-        through = {(one.subject, one.run_id or one.number): one.through for one in found}
+        through = {(row.subject, row.run_id or row.number): row.through for row in found}
         states = tombstones.states_of(found)
 
         def is_erased(letter: Row) -> bool:
@@ -138,7 +143,7 @@ class Tombstones:
             is_copy = ("copies", run_id) in through and holds_copy(letter["payload"])
             return letter["at"] <= until or ("payload", letter["key"]) in through or is_copy
 
-        return refusals.filter(pl.Series([not is_erased(letter) for letter in letters], dtype=pl.Boolean))
+        return dead_letters.filter(pl.Series([not is_erased(letter) for letter in letters], dtype=pl.Boolean))
 
     def _named(self) -> list[str]:
         headers = self.batch.headers
@@ -149,26 +154,29 @@ class Tombstones:
         return self.index.named(pl.concat(names))
 
     def _of(self, subject: str) -> Iterable[Tombstone]:
-        return (one for one in self.rows if one.subject == subject)
+        return (row for row in self.rows if row.subject == subject)
 
     def _events(self, *fields: str) -> pl.DataFrame:
         of_headers = map(self.batch.of_header, ("run_id", *fields))
         return self.batch.events.select("kind", "seq", "ts", "received_at", *of_headers)
 
     def _came_before_its_tombstone(self, events: pl.DataFrame) -> pl.Series:
-        through = {one.run_id: one.through for one in self._of("run")}
+        through = {row.run_id: row.through for row in self._of("run")}
         return events["received_at"] <= _look_up(events["run_id"], through)
 
     def _is_erased(self, events: pl.DataFrame) -> pl.Series:
-        until = {key: one.last_ts if one.state == FORMER else _FOR_EVER for key, one in self.states.items()}
+        until = {
+            key: erased.last_ts if erased.state == FORMER else _FOR_EVER
+            for key, erased in self.states.items()
+        }
         replayed = self._came_before_its_tombstone(events)
         sent_since = ~replayed & (events["ts"] <= _look_up(events["run_id"], until))
         for run_id in events["run_id"].filter(sent_since).unique().head(10):
-            _say_dropped(run_id)
+            _warn_once(run_id)
         keys = events.select("run_id", "emitter", "seq")
-        buried = [(one.run_id, one.emitter, one.number) for one in self._of("event")]
-        marks = pl.DataFrame(buried, keys.schema, orient="row").with_columns(buried=True)
-        marked = keys.join(marks, on=keys.columns, how="left", maintain_order="left")["buried"]
+        erased = [(row.run_id, row.emitter, row.number) for row in self._of("event")]
+        marks = pl.DataFrame(erased, keys.schema, orient="row").with_columns(erased=True)
+        marked = keys.join(marks, on=keys.columns, how="left", maintain_order="left")["erased"]
         return replayed | sent_since | marked.is_not_null()
 
     def _blank_copies(self, of_these: pl.Series) -> None:
@@ -177,7 +185,6 @@ class Tombstones:
         if is_copy.any():
             pattern, kept = record_copies.REDCAP_DATA
             data = col("data").str.replace(pattern, kept.replace(r"\1", "${1}"))
-            self.batch.folded = None
             self.batch.events = events.with_columns(
                 message=pl.when(is_copy).then(pl.lit(record_copies.BLANK)).otherwise("message"),
                 data=pl.when(is_copy, _IS_REDCAPS).then(data).otherwise("data"),
@@ -190,6 +197,5 @@ def _look_up(keys: pl.Series, times: dict[str, int]) -> pl.Series:
 
 
 @lru_cache(1000)
-def _say_dropped(run_id: str) -> None:
-    """Once for each run."""
+def _warn_once(run_id: str) -> None:
     log.warning("the run %a was erased or has expired, so what is still sent of it is not stored", run_id)

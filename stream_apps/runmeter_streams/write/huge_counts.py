@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from runmeter_schemas.identity import content_number
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 
 HUGE = 2**53  # it takes a thousand parts below this to overflow
 _TEXT = f"meter '{{}}' has a count of {{}}. If its total is over {2**63 - 1}, it is shown as that number"
@@ -19,9 +19,9 @@ def huge_count_warnings(batch: Batch) -> Batch:
     """
     huge = batch.events.filter(col("count") >= HUGE, col("kind") == "meter")
     if huge.is_empty():
-        return replace(batch, events=huge, folded=None)
+        return replace(batch, events=huge)
     headers = batch.headers[huge["header_no"]]
-    emitters = [content_number(*map(str, one)) for one in zip(headers["emitter"], huge["seq"], strict=True)]
+    emitters = [content_number(*map(str, key)) for key in zip(headers["emitter"], huge["seq"], strict=True)]
     warnings = huge.select(
         *("input", "received_at", "ts", "step", "order"),
         header_no=pl.row_index(),
@@ -33,6 +33,4 @@ def huge_count_warnings(batch: Batch) -> Batch:
         message=pl.format(_TEXT, "label", "count"),
     )
     events = pl.concat([huge.clear(), warnings], how="diagonal_relaxed").cast(huge.schema)
-    return replace(
-        batch, headers=headers.with_columns(emitter=pl.Series(emitters)), events=events, folded=None
-    )
+    return replace(batch, headers=headers.with_columns(emitter=pl.Series(emitters)), events=events)

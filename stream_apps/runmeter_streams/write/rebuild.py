@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 from polars import col
 
-from runmeter_streams.batch import AS_ENUMS, Batch
+from runmeter_streams.decode.batch import AS_ENUMS, Batch
 from runmeter_streams.decode.raw_batch import join
 from runmeter_streams.fold import fold
 from runmeter_warehouse.connection import Warehouse

@@ -7,7 +7,7 @@ import polars as pl
 from polars import col
 
 from runmeter_sources.registry import SOURCES
-from runmeter_streams.batch import AS_ENUMS, EVENT_FIELDS, Batch
+from runmeter_streams.decode.batch import AS_ENUMS, EVENT_FIELDS, Batch
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.stored_events import stored_events
 

@@ -15,7 +15,7 @@ from polars import col
 
 from runmeter_schemas.identity import derived_id
 from runmeter_sources.talend.executions import SLACK_S, Execution, TimedRow, executions_of
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_streams.write.tombstone_index import current_index
 from runmeter_warehouse import records
@@ -75,7 +75,9 @@ def separate_reused_pids(batch: Batch, warehouse: Warehouse) -> None:
     rows = pl.DataFrame(found, _STORED_MOMENT).with_columns(_FAMILY)
     moments = _moments_by("run_id", rows)
     # Read in another zone, an execution would pass for a second one. It is left to be refused.
-    zones = pl.concat([one.select("family", "timezone") for one in (rows, doubtful)]).drop_nulls().unique()
+    zones = (
+        pl.concat([frame.select("family", "timezone") for frame in (rows, doubtful)]).drop_nulls().unique()
+    )
     clashing = set(zones["family"].filter(zones["family"].is_duplicated()))
 
     erased = {} if index.is_empty else _erased(given, warehouse)
@@ -111,7 +113,7 @@ def _moments_by(key: str, rows: pl.DataFrame) -> Moments:
 
 def _near(spans: pl.DataFrame, given: list[TimedRow]) -> list[str]:
     """The stored runs that overlap these moments, and two on each side. A fixed pid may have thousands."""
-    first, last = min(one.start for one in given), max(one.second for one in given)
+    first, last = min(row.start for row in given), max(row.second for row in given)
     runs = spans.group_by("run_id").agg(col("first").min(), col("last").max()).sort("first", "run_id")
     before, after = col("last") < first, col("first") > last
     sides = runs.filter(before).tail(2), runs.filter(~before & ~after), runs.filter(after).head(2)
@@ -141,7 +143,7 @@ def _place(
     execution_of = executions_of({*given, *erased.values(), *chain(*stored.values())})
     run_ids: dict[Execution, str] = {}
     for run_id, some in sorted(stored.items()):
-        run_ids.setdefault(execution_of[min(some, key=lambda one: (not one.kind, one))], run_id)
+        run_ids.setdefault(execution_of[min(some, key=lambda row: (not row.kind, row))], run_id)
     for run_id, last in erased.items():  # under another id, an erased execution would come back
         if execution_of[last].start <= last.second:
             run_ids.setdefault(execution_of[last], run_id)
@@ -149,19 +151,19 @@ def _place(
     mixed = [
         run_id
         for run_id, some in stored.items()
-        if any(run_ids.get(execution_of[one]) != run_id for one in some)
+        if any(run_ids.get(execution_of[row]) != run_id for row in some)
     ]
     whole, partial = runs_by_wholeness(warehouse, mixed) if mixed else ([], [])
     for run_id in partial:  # some of its events have expired, so its totals cannot be shared out
-        for one in stored[run_id]:
-            run_ids.setdefault(execution_of[one], run_id)
-    for one in sorted({*given, *chain(*stored.values())}):
-        if (execution := execution_of[one]) not in run_ids:
+        for row in stored[run_id]:
+            run_ids.setdefault(execution_of[row], run_id)
+    for row in sorted({*given, *chain(*stored.values())}):
+        if (execution := execution_of[row]) not in run_ids:
             run_ids[execution] = _free_id(family, execution, taken)
             taken.add(run_ids[execution])
-    placed = {one: run_ids[execution] for one, execution in execution_of.items() if execution in run_ids}
+    placed = {row: run_ids[execution] for row, execution in execution_of.items() if execution in run_ids}
     for run_id in whole:
-        shares = _shares({one: placed[one] for one in stored[run_id] if placed[one] != run_id})
+        shares = _shares({row: placed[row] for row in stored[run_id] if placed[row] != run_id})
         move_events(warehouse, run_id, shares)
         rebuild(warehouse, [run_id, *shares])
     return placed
@@ -181,9 +183,9 @@ def _shares(targets: Mapping[TimedRow, str]) -> dict[str, Share]:
         by_target[target].append(moment)
     shares = {}
     for target, moments in by_target.items():
-        seconds = [one.second for one in moments if not one.kind]
+        seconds = [row.second for row in moments if not row.kind]
         span = range(min(seconds), max(seconds) + 1) if seconds else range(0)
-        shares[target] = Share([one.seq for one in moments if one.kind], span)
+        shares[target] = Share([row.seq for row in moments if row.kind], span)
     return shares
 
 
@@ -205,4 +207,4 @@ def _rename(batch: Batch, headers: pl.DataFrame, placed: pl.DataFrame) -> None:
         [batch.headers, batch.headers[new["header_no"]].with_columns(run_id=new["new_id"])]
     )
     numbers = batch.events["header_no"].clone().scatter(moved["row"], moved["new_no"])
-    batch.events, batch.folded = batch.events.with_columns(numbers), None
+    batch.events = batch.events.with_columns(numbers)

@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from runmeter_schemas.identity import RANDOM_ID, derived_id
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.write.repeats import IS_FLAT
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
@@ -28,7 +28,6 @@ def separate_jobs(batch: Batch, warehouse: Warehouse) -> None:
             run_id=pl.coalesce(new_id, "run_id"),
             source_id=pl.coalesce("source_id", pl.when(new_id.is_not_null()).then("run_id")),
         )
-        batch.folded = None
 
 
 def _new_ids(batch: Batch, warehouse: Warehouse) -> dict[int, str]:

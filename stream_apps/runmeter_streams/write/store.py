@@ -11,7 +11,7 @@ import pyarrow as pa
 from runmeter_schemas.dead_letters import sanitize_dead_letter
 from runmeter_schemas.events import DeadLetter
 from runmeter_schemas.identity import content_number
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_streams.decode.raw_batch import NATIVE
 from runmeter_streams.fold import TABLES, fold
 from runmeter_streams.metrics import measured_write
@@ -33,87 +33,93 @@ def store(
     warehouse: Warehouse,
     on_stored: Callable[[int], None] = lambda events: None,
     *,
-    keep_refusals: bool = True,
+    keep_dead_letters: bool = True,
 ) -> None:
     """Write the batch, and then tell `on_stored` how many events it held.
 
-    Raises only in an outage. An event that cannot be written moves to `batch.refusals`.
+    Raises only in an outage. An event that cannot be written moves to `batch.dead_letters`.
     """
     with measured_write(batch):
         try:
-            _write(batch, warehouse, keep_refusals)
+            _write(batch, warehouse, keep_dead_letters)
         except BaseException as error:
             if not blames_an_item(error):
                 raise
             log.warning("a batch could not be written, so it is written in parts", exc_info=True)
             _write_events_apart(batch, warehouse)
-            if keep_refusals:
-                _write_refusals_apart(batch, warehouse)
+            if keep_dead_letters:
+                _write_dead_letters_apart(batch, warehouse)
     on_stored(batch.events.height)
 
 
-def _write(batch: Batch, warehouse: Warehouse, keep_refusals: bool = True) -> None:
+def _write(batch: Batch, warehouse: Warehouse, keep_dead_letters: bool = True) -> None:
     separate_jobs(batch, warehouse)
     separate_reused_pids(batch, warehouse)
     with without_erased(batch, warehouse) as tombstones:
         refuse_other_timezones(batch, warehouse)
-        if batch.refusals and keep_refusals:
-            warehouse.insert("refusals", tombstones.spare_refusals(_refusal_rows(batch)).to_arrow())
+        if batch.dead_letters and keep_dead_letters:
+            warehouse.insert(
+                "refusals", tombstones.unerased_dead_letters(_dead_letter_rows(batch)).to_arrow()
+            )
         for table, rows in _rows(batch, warehouse):
             warehouse.insert(table, rows)
 
 
 def _rows(batch: Batch, warehouse: Warehouse) -> Iterator[tuple[str, pa.Table]]:
     """With their tables, in the order of writing. The batch keeps its events, which are what was accepted."""
-
     events, lesser_versions = settle_repeats(batch, warehouse)
-    settled = batch if events is batch.events else replace(batch, events=events, folded=None)
+    settled = replace(batch, events=events)
     yield from fold(huge_count_warnings(settled)).items()
     yield from fold(settled).items()
     # They would have been folded had they come first, and the folds must not depend on that.
-    lesser = fold(replace(batch, events=lesser_versions, folded=None))
+    lesser = fold(replace(batch, events=lesser_versions))
     yield from ((table, rows) for table, rows in lesser.items() if table != "events")
 
 
 def _write_events_apart(batch: Batch, warehouse: Warehouse) -> None:
-    events, stored, refusals = batch.events, [batch.events.clear()], []
+    events, stored, dead_letters = batch.events, [batch.events.clear()], []
 
     def attempt(some: slice) -> None:
-        piece = replace(batch, events=events[some], refusals=[], folded=None)
-        _write(piece, warehouse, keep_refusals=False)
+        piece = replace(batch, events=events[some], dead_letters=[])
+        _write(piece, warehouse, keep_dead_letters=False)
         batch.headers = piece.headers  # which may have grown
         stored.append(piece.events)
-        refusals.extend(piece.refusals)
+        dead_letters.extend(piece.dead_letters)
 
     for row, error in isolate(events.height, attempt, partial(warehouse.check_writes, TABLES)):
-        alone = replace(batch, events=events[row : row + 1], refusals=refusals)
+        alone = replace(batch, events=events[row : row + 1], dead_letters=dead_letters)
         alone.refuse_events(pl.Series([True]), pl.lit(cause_of(error)))
-    batch.events, batch.folded = pl.concat(stored), None
-    batch.refusals += refusals
+    batch.events = pl.concat(stored)
+    batch.dead_letters += dead_letters
 
 
-def _write_refusals_apart(batch: Batch, warehouse: Warehouse) -> None:
-    def write(refusals: list[tuple[int, DeadLetter]]) -> None:
-        _write(replace(batch, events=batch.events.clear(), refusals=refusals, folded=None), warehouse)
+def _write_dead_letters_apart(batch: Batch, warehouse: Warehouse) -> None:
+    def write(dead_letters: list[tuple[int, DeadLetter]]) -> None:
+        _write(replace(batch, events=batch.events.clear(), dead_letters=dead_letters), warehouse)
 
     check = partial(warehouse.check_writes, ["refusals"])
-    for number, _ in isolate(len(batch.refusals), lambda some: write(batch.refusals[some]), check):
-        index, refusal = batch.refusals[number]
+    for number, _ in isolate(len(batch.dead_letters), lambda some: write(batch.dead_letters[some]), check):
+        index, letter = batch.dead_letters[number]
         # Its text may be the trouble, and its reason may quote that.
-        write([(index, DeadLetter(refusal.origin, "this could not be stored, even as a dead letter", b""))])
+        write([(index, DeadLetter(letter.origin, "this could not be stored, even as a dead letter", b""))])
 
 
-def _refusal_rows(batch: Batch) -> pl.DataFrame:
-    refusals = [sanitize_dead_letter(refusal) for _, refusal in batch.refusals]
-    times = [batch.inputs.received_at[index] for index, _ in batch.refusals]
+def _dead_letter_rows(batch: Batch) -> pl.DataFrame:
+    letters = [sanitize_dead_letter(letter) for _, letter in batch.dead_letters]
+    times = [batch.inputs.received_at[index] for index, _ in batch.dead_letters]
     return pl.DataFrame(
         {
-            "id": [content_number(one.origin, one.reason, one.payload.decode("latin-1")) for one in refusals],
-            "origin": [one.origin for one in refusals],
-            "reason": [one.reason for one in refusals],
-            "payload": [one.payload for one in refusals],
+            "id": [
+                content_number(letter.origin, letter.reason, letter.payload.decode("latin-1"))
+                for letter in letters
+            ],
+            "origin": [letter.origin for letter in letters],
+            "reason": [letter.reason for letter in letters],
+            "payload": [letter.payload for letter in letters],
             # A retry of the watch's own would send their payloads to a destination.
-            "source": [NATIVE if one.source in WATCH_SOURCES else one.source for one in refusals],
+            "source": [NATIVE if letter.source in WATCH_SOURCES else letter.source for letter in letters],
+            "arrival_key": pl.Series([letter.arrival_key for letter in letters], dtype=pl.String),
+            "position": pl.Series([letter.position for letter in letters], dtype=pl.Int64),
             "received_at": pl.Series(times, dtype=pl.Datetime("us", "UTC")),
         }
     )

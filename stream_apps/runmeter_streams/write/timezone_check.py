@@ -3,8 +3,9 @@
 import polars as pl
 from polars import col
 
+from runmeter_schemas.events import TIMEZONE_CLASH
 from runmeter_sources.zone_clash import CLASH
-from runmeter_streams.batch import Batch
+from runmeter_streams.decode.batch import Batch
 from runmeter_warehouse.connection import Warehouse
 
 _IDS_A_QUERY = 400  # a server takes a parameter of 128 kB at most
@@ -25,4 +26,4 @@ def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
     first = dict(zoned.unique("run_id", keep="first").select("run_id", "timezone").iter_rows())
     kept = col("run_id").replace_strict(first | stored, default=None, return_dtype=pl.String)
     reason = pl.format(CLASH, "run_id", kept, "timezone")
-    batch.refuse_messages(pl.when(col("timezone") != kept).then(reason))
+    batch.refuse_messages(pl.when(col("timezone") != kept).then(reason), TIMEZONE_CLASH)

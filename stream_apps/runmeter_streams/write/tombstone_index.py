@@ -4,6 +4,7 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from runmeter_warehouse.catalog import named_query
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance import tombstones
 from runmeter_warehouse.maintenance.retention import BY_AGE
@@ -13,15 +14,12 @@ _IDS_AT_ONCE = 500_000
 
 
 class TombstoneIndex:
-    """It takes 8 bytes a run, and is never changed."""
+    """An unchanging summary of one version of the tombstones, which takes 8 bytes a run."""
 
     def __init__(self, warehouse: Warehouse, version: int) -> None:
         self.version = version
-        self.by_age = {one.subject: one.through for one in tombstones.read(warehouse, f"subject IN {BY_AGE}")}
-        [totals] = warehouse.select(
-            "SELECT count() AS size, maxIf(toUnixTimestamp64Micro(through), subject = 'alias') AS aliases "
-            "FROM tombstones"
-        )
+        self.by_age = {row.subject: row.through for row in tombstones.read(warehouse, f"subject IN {BY_AGE}")}
+        [totals] = warehouse.query("tombstone_totals")
         self.is_empty = not totals["size"]
         self.aliases_until: int = totals["aliases"]
         slices = totals["size"] // _IDS_AT_ONCE + 1
@@ -48,10 +46,7 @@ def current_index(warehouse: Warehouse) -> TombstoneIndex:
 
 
 def _hashes(warehouse: Warehouse, number: int, slices: int) -> pl.Series:
+    parameters = {"subjects": list(OF_RUNS), "slices": slices, "number": number}
     with warehouse.client() as client:
-        run_ids = client.query_arrow(
-            "SELECT DISTINCT run_id FROM tombstones "
-            f"WHERE subject IN {OF_RUNS} AND cityHash64(run_id) % {slices} = {number}",
-            use_strings=True,
-        )
+        run_ids = client.query_arrow(named_query("tombstoned_runs"), parameters, use_strings=True)
     return pl.DataFrame(run_ids)["run_id"].hash()

@@ -1,11 +1,10 @@
-"""Decoded events on their way to the store, with what was refused."""
+"""Decoded events on their way to the store, with the dead letters of what was refused."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
 import polars as pl
-import pyarrow as pa
 from polars import col
 
 from runmeter_schemas.codec import encode
@@ -25,31 +24,35 @@ class Batch:
     inputs: RawBatch
     headers: pl.DataFrame  # `run_id`, `emitter` and the header's fields, in rows that never move
     events: pl.DataFrame  # `header_no` (a row of `headers`), `input`, `received_at` and the event's fields
-    refusals: list[tuple[int, DeadLetter]]  # each with the index of its input
+    dead_letters: list[tuple[int, DeadLetter]]  # each with the index of its input
     rewritten: set[int]  # inputs that were masked, or were not messages as they stood
-    folded: dict[str, pa.Table] | None = None  # kept by `fold` until the events change
+
+    @property
+    def refusals(self) -> list[tuple[int, DeadLetter]]:  # TRANSITION
+        return self.dead_letters
 
     def drop(self, unwanted: pl.Series) -> None:
         """Take out the events for which this is true."""
         if unwanted.any():
-            self.events, self.folded = self.events.filter(~unwanted), None
+            self.events = self.events.filter(~unwanted)
 
     def of_header(self, value: str | pl.Expr) -> pl.Series:
         """A value of each event's header."""
         return self.headers.select(value).to_series()[self.events["header_no"]]
 
-    def refuse_messages(self, reason: pl.Expr) -> None:
-        """Refuse the messages for whose header this is not null."""
+    def refuse_messages(self, reason: pl.Expr, code: str | None = None) -> None:
+        """Make a dead letter of each message for whose header `reason` is not null."""
         reasons = self.headers.select(reason).to_series()
         if reasons.count():
             refused = reasons.is_not_null()[self.events["header_no"]]
             for index, header_no, message in self.messages(self.events.filter(refused)):
                 origin = self.inputs.arrival(index).origin
-                self.refusals.append((index, DeadLetter(origin, reasons[header_no], encode(message))))
+                letter = DeadLetter(origin, reasons[header_no], encode(message), code=code)
+                self.dead_letters.append((index, letter))
             self.drop(refused)
 
     def refuse_events(self, refused: pl.Series, reason: pl.Expr) -> None:
-        """Refuse these events, each alone."""
+        """Make a dead letter of each of these events."""
         if refused.any():
             rows = self.events.filter(refused).select("input", "header_no", reason, *EVENT_FIELDS)
             for index, header_no, why, *fields in rows.iter_rows():
@@ -57,7 +60,7 @@ class Batch:
                 origin = self.inputs.arrival(index).origin + (
                     f", seq {event.seq}" if event.order is None else ""
                 )
-                self.refusals.append(
+                self.dead_letters.append(
                     (index, DeadLetter(origin, why, encode(self._message(header_no, [event]))))
                 )
             self.drop(refused)
