@@ -2,12 +2,16 @@
 
 import json
 import time
+from datetime import UTC, datetime
 
+import msgspec
 import pytest
 from confluent_kafka import Producer
 
-from runmeter_schemas.events import Event, Message, RunHeader
+from runmeter_schemas.events import DeadLetter, Event, Message, RunHeader
 from runmeter_schemas.identity import content_number
+from runmeter_server.admin import dead_letters
+from runmeter_streams.decode.raw_batch import REFUSED
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_warehouse import records
 from tests.support.samples import NOW
@@ -133,3 +137,29 @@ def test_a_dead_letter_for_another_time_zone_stays_until_it_is_stored_in_the_rig
     assert server.rows(f"SELECT status, toString(toDateTime(ended_at)) FROM runs WHERE job = '{unique}'") == [
         ("failure", "2026-03-14 01:00:05")
     ]
+
+
+def test_a_summary_with_no_time_can_be_sent_again(server, unique):
+    summary = {"run_id": unique, "kind": "summary", "label": "invoices", "data": {"id": 1}}
+    assert [server.request("/api/v1/events", summary)[0] for _ in range(2)] == [200, 200]
+    assert server.rows(f"SELECT count() FROM changes WHERE run_id = '{unique}'") == [(1,)]
+
+
+@pytest.mark.parametrize("origin", ["runmeter.events, partition 3, offset 41", "HTTP request 9f2c, item 41"])
+def test_a_dead_letter_that_has_only_its_origin_is_retried_with_the_key_and_place_in_it(warehouse, origin):
+    """As release 0.1.0 stored them."""
+    payload = flat(kind="log", message="late").decode()
+    at = datetime.fromtimestamp(NOW // SECOND, UTC)
+    letter = {"id": 1, "origin": origin, "payload": payload, "source": "events", "received_at": at}
+    records.write(warehouse, "refusals", [letter])
+    assert dead_letters.retry(warehouse, None, None)["stored"] == 1
+    seq = content_number(f"{origin}, {NOW // SECOND * SECOND}", "0")
+    assert rows(warehouse, "SELECT seq, `order` % 64 FROM events") == [(seq, 41)]
+
+
+@pytest.mark.parametrize("known", [{}, {"arrival_key": "", "position": 7}])
+def test_a_dead_letter_keeps_its_arrival_or_else_gets_it_from_its_origin(warehouse, known):
+    letter = DeadLetter("a topic, offset 41", "bad", b"{", **known)
+    put(warehouse, msgspec.msgpack.encode(letter), at=NOW, source=REFUSED)
+    expected = tuple(known.values()) or (f"a topic, offset 41, {NOW}", 41)
+    assert rows(warehouse, "SELECT arrival_key, position FROM refusals") == [expected]

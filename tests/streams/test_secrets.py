@@ -10,6 +10,7 @@ from runmeter_common.settings import Settings
 from runmeter_schemas import topics
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import DeadLetter, Event, Message, RunHeader
+from runmeter_schemas.masking import mask
 from runmeter_server.admin import dead_letters
 from runmeter_streams.decode.decoder import decode
 from runmeter_streams.kafka_admin import KafkaAdmin
@@ -182,3 +183,18 @@ def test_a_job_that_publishes_straight_to_kafka_masks_first(kafka_server, kafka,
     published = b"\n".join(payload for _, payload in on_topics(kafka, since)).decode(errors="replace")
     assert SECRET not in published
     assert 'password\\":123456' not in published
+
+
+def test_lines_that_differ_only_in_digits_are_masked_as_each_would_be_alone():
+    shapes = [
+        *TEXTS,
+        "invalid password for user @@",
+        "token=@@",
+        "mysql -p@@ db",
+        "ya@@.a0AfH6SMBx3kQ9zLm2pVw7",
+    ]
+    numbers = ["7", "17", "29", "3306", "3307", "00001", "123456", "012345", "1234567890123456789012"]
+    texts = [shape.replace("@@", number) for shape in shapes for number in numbers]
+    events = [Event(seq, NOW, "log", level="info", message=text) for seq, text in enumerate(texts)]
+    batch = decode(inputs([Message(RunHeader("a"), events, 1)]))
+    assert batch.events["message"].to_list() == list(map(mask, texts))

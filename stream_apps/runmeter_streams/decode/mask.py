@@ -1,7 +1,6 @@
 """Mask a decoded batch. Whole columns are searched for signs, and only the suspects are read in Python."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import polars as pl
@@ -14,6 +13,11 @@ from runmeter_streams.decode.batch import Batch
 
 _IS_SUMMARY = col("kind") == "summary"
 _RECORD = ["run_id", "emitter", "label", "part"]
+# Equal for texts that differ only in numbers that stand alone and are as long. No rule reads their values.
+_APART_FROM_NUMBERS = {
+    "layout": col("text").str.replace_many(list("123456789"), ["0"] * 9),
+    "words": col("text").str.replace_all(r"[ =#(][1-9][0-9]*(?-u:\b)", " "),
+}
 
 Changes = dict[int, str]  # masked texts, by row
 
@@ -44,13 +48,26 @@ def _in_columns(frame: pl.DataFrame) -> dict[str, Changes]:
     changes: dict[str, Changes] = {column.name: {} for column in columns}
     if columns:
         texts = pl.concat(columns)
-        suspects = texts.str.contains(SUSPECT_PATTERN).arg_true()
-        masked = cache(lambda name, text: MASKERS[name](text))
-        for position, text in zip(suspects, texts[suspects] if len(suspects) else (), strict=True):
-            name = columns[position // frame.height].name
-            if masked(name, text) != text:
-                changes[name][position % frame.height] = masked(name, text)
+        for positions, alike in _suspects(texts, frame.height):
+            name = columns[positions[0] // frame.height].name
+            if MASKERS[name](alike[0]) != alike[0]:
+                masked = {text: MASKERS[name](text) for text in set(alike)}
+                changes[name].update(
+                    zip((at % frame.height for at in positions), map(masked.__getitem__, alike), strict=True)
+                )
     return changes
+
+
+def _suspects(texts: pl.Series, height: int) -> Iterable[tuple[list[int], list[str]]]:
+    """Their positions and texts, in groups of one column of which either all hold a secret or none does."""
+    positions = texts.str.contains(SUSPECT_PATTERN).arg_true()
+    if positions.is_empty():
+        return ()
+    suspects = pl.DataFrame({"position": positions, "text": texts[positions]})
+    groups = suspects.group_by(column=col("position") // height, **_APART_FROM_NUMBERS).agg(
+        "position", "text"
+    )
+    return zip(groups["position"].to_list(), groups["text"].to_list(), strict=True)
 
 
 def _in_summaries(batch: Batch) -> Iterator[tuple[int, str]]:
