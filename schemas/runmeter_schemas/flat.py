@@ -50,7 +50,7 @@ def read_flat(fields: dict[str, Raw], arrival: Arrival) -> Message:
         _records(event.data) if event.kind == "summary" and event.data else [event.data]
     )
     key = flat.event_id or arrival.key
-    if flat.ts and not flat.event_id and arrival.occurrence is not None:
+    if (flat.ts or event.kind == "summary") and not flat.event_id and arrival.occurrence is not None:
         content = (f"{name}:{bytes(value).decode()}" for name, value in sorted(given.items()))
         key = content_id(*content, str(arrival.occurrence))
     return Message(
