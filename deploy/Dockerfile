@@ -2,9 +2,11 @@
 
 # The full image has a C compiler, which Faust needs on ARM.
 FROM python:3.15 AS build
+# server-core leaves out the embedded engine, for use with a ClickHouse server.
+ARG EXTRA=server
 COPY . /source
 RUN python -m venv /opt/runmeter \
-    && /opt/runmeter/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[server]'
+    && /opt/runmeter/bin/pip install --no-cache-dir -c /source/constraints.txt "/source[$EXTRA]"
 
 FROM python:3.15-slim
 RUN useradd --uid 10001 --create-home runmeter \

@@ -5,6 +5,7 @@ x-runmeter: &runmeter
   build:
     context: ..
     dockerfile: deploy/Dockerfile
+    args: {EXTRA: server-core}
   restart: unless-stopped
   stop_grace_period: 30s
   cap_drop: [ALL]

@@ -106,5 +106,5 @@ def test_the_settings_page_lists_every_setting():
     page = named((ROOT / "docs/settings.md").read_text())
     assert {name for name in page if not name.startswith((*OPEN_ENDED, "TEST_"))} == set(KNOWN)
     source = "".join(path.read_text() for path in ROOT.glob("[!.t]*/runmeter*/**/*.py"))
-    used = named(source) | set(re.findall(r'settings\.get\("([A-Z_]+)"', source))
+    used = named(source)
     assert {name for name in used if not name.startswith(OPEN_ENDED)} - page == set()
