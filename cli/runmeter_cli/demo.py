@@ -17,9 +17,9 @@ from runmeter_cli.browser import open_if_at_a_desktop
 from runmeter_cli.local_kafka import KafkaUnavailable, private_kafka
 from runmeter_common.settings import PREFIX, Scope, Settings
 from runmeter_server.process import sign_in_advice
+from runmeter_server.sessions import sign_in_path
 from runmeter_server.tokens import Tokens
 from runmeter_warehouse.connection import Warehouse
-from runmeter_web.sessions import sign_in_path
 
 JOBS = ("load_invoices", "nightly_close", "sync_customers")
 WAIT_S = 60
