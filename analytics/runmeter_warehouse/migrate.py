@@ -18,11 +18,12 @@ from runmeter_warehouse.errors import wrap_errors
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")
 OLDEST_CLICKHOUSE = "26.3"  # the first with materialized CTEs, which `runs` uses
+OLD_PARTS_LIFETIME_S = 15
 TABLE_SETTINGS = (
     # ClickHouse syncs neither new parts nor merged ones by default.
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     # Replaced parts stay long enough for the write guard to fall back on, and then erased data goes promptly.
-    "old_parts_lifetime = 15, cleanup_delay_period = 5, max_cleanup_delay_period = 10, "
+    f"old_parts_lifetime = {OLD_PARTS_LIFETIME_S}, cleanup_delay_period = 5, max_cleanup_delay_period = 10, "
     "cleanup_delay_period_random_add = 1, max_suspicious_broken_parts_bytes = 1099511627776, "
     # Under load, merge ten parts at a time and not five, so that a row is rewritten fewer times.
     "merge_selector_base = 10, "

@@ -7,6 +7,7 @@ from clickhouse_connect.driver.binding import format_query_value
 
 from runmeter_warehouse.connection import Warehouse
 
+DERIVED_TABLES = ("run_index", "step_folds", "meter_folds")  # all that they hold can be made from `events`
 _PARAMETER_BYTES = 60_000  # a server takes 128 KiB in one parameter, and escaping may double a text
 _LITERAL_BYTES = 700_000  # Keeper holds a replicated mutation in one node, of 1 MB at most
 
@@ -66,3 +67,16 @@ def mutate(warehouse: Warehouse, table: str, change: str, condition: str) -> boo
     with warehouse.altering(), warehouse.long_timeout_client() as client:
         client.command(f"ALTER TABLE {table} {change} WHERE {condition}", settings={"mutations_sync": 2})
     return True
+
+
+def mutate_by_key(
+    warehouse: Warehouse, table: str, change: str, key: str, condition: str, recheck: str = "1"
+) -> bool:
+    """Find the keys of the rows that meet `condition`, then `mutate` all rows that have those keys.
+
+    So `condition` may read other tables. `recheck` must hold too, both times. Returns whether any was found.
+    """
+    keys = select_ids(warehouse, f"SELECT {key} FROM {table} WHERE ({condition}) AND ({recheck})")
+    for some in literal_lists(keys):
+        mutate(warehouse, table, change, f"{key} IN {some} AND ({recheck})")
+    return bool(keys)

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from runmeter_schemas.events import Event, Message, RunHeader
-from runmeter_streams.write.erasure import apply_tombstones, expire
+from runmeter_streams.write.erasure import apply_retention, apply_tombstones
 from runmeter_warehouse.maintenance import retention, tombstones
 from runmeter_warehouse.maintenance.tombstone_runs import tombstone_for_replacement, tombstone_runs
 from tests.support.samples import DAY, NOW
@@ -103,7 +103,7 @@ def test_a_new_run_may_have_an_erased_id_unless_it_is_random(warehouse, run_id, 
     erase(warehouse, run_id)
     put(warehouse, sent(run_id, *new, at=now(), **header), sent("child", at=now() + 9, parent_id=run_id))
     put(warehouse, erased)
-    expire(warehouse)
+    apply_retention(warehouse)
     expected = [("child", 2), (run_id, 2)] if is_stored else []
     assert sorted(rows(warehouse, "SELECT run_id, events_received FROM runs")) == sorted(expected)
 
@@ -128,7 +128,7 @@ def test_replacing_lets_a_run_back_in_and_spares_its_children_and_dead_letters(w
     assert stored(warehouse) == set()
     tombstone_for_replacement(warehouse, [RANDOM, "child"])
     put(warehouse, *tree)
-    expire(warehouse)
+    apply_retention(warehouse)
     assert stored(warehouse) == {RANDOM, "child"}
 
 
@@ -136,7 +136,7 @@ def test_an_expired_run_is_not_repeated_and_its_id_and_younger_children_live_on(
     put(warehouse, old := sent("nightly", at=NOW - 40 * DAY), at=NOW - 40 * DAY)
     put(warehouse, sent("child", parent_id="nightly"))
     retention.keep(warehouse, "runs", 30)
-    expire(warehouse)
+    apply_retention(warehouse)
     put(warehouse, old)
     assert stored(warehouse) == {"child"}
     put(warehouse, sent("nightly"))

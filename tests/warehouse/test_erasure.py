@@ -8,7 +8,7 @@ import pytest
 from runmeter_schemas.codec import encode
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_server.admin import dead_letters
-from runmeter_streams.write.erasure import apply_tombstones, expire
+from runmeter_streams.write.erasure import apply_retention, apply_tombstones
 from runmeter_streams.write.rebuild import rebuild
 from runmeter_warehouse.maintenance import refold, retention
 from runmeter_warehouse.maintenance.old_parts import drop_old_parts
@@ -76,7 +76,7 @@ def test_an_interrupted_erasure_is_finished_later_and_spares_what_was_sent_since
     put(warehouse, Message(RunHeader("live", "invoices"), [Event(20, NOW, "meter", label="new", count=5)], 7))
     rows(warehouse, "OPTIMIZE TABLE run_folds FINAL")
     for _ in range(2):
-        expire(warehouse)
+        apply_retention(warehouse)
         assert rows(warehouse, "SELECT job, status, message, errors, events_received FROM runs") == [
             ("invoices", "running", None, 0, 1)
         ]
@@ -159,7 +159,7 @@ def test_the_retention_of_changes_reaches_their_copies(warehouse):
 
     replay()
     retention.keep(warehouse, "changes", 30)
-    expire(warehouse)
+    apply_retention(warehouse)
     for _ in range(2):
         assert columns_with(partial(rows, warehouse), "of-the-old") == set()
         assert len(columns_with(partial(rows, warehouse), "of-the-new")) == 5
@@ -169,7 +169,7 @@ def test_the_retention_of_changes_reaches_their_copies(warehouse):
 def test_everything_is_kept_by_default(warehouse):
     put(warehouse, a_run("old", at=NOW - 4000 * DAY), b"bad", at=NOW - 4000 * DAY)
     before = everything(partial(rows, warehouse))
-    expire(warehouse)
+    apply_retention(warehouse)
     assert everything(partial(rows, warehouse)) == before
 
 
@@ -192,7 +192,7 @@ def test_retention_goes_by_arrival_and_survives_a_replay(warehouse, kind, query)
     replay()
     assert rows(warehouse, query) == [(2,)]
     retention.keep(warehouse, kind, 30)
-    expire(warehouse)
+    apply_retention(warehouse)
     assert rows(warehouse, query) == [(1,)]
     retention.keep(warehouse, kind, None)
     replay()
@@ -206,7 +206,7 @@ def test_rebuilding_mends_aggregates_and_leaves_runs_that_lost_events(warehouse,
     put(warehouse, a_run("a"), a_run("b"), at=NOW)
     put(warehouse, a_run("expired"), at=NOW - 40 * DAY)
     retention.keep(warehouse, "logs", 30)
-    expire(warehouse)
+    apply_retention(warehouse)
     expected = everything(partial(rows, warehouse))
     with warehouse.client() as client:
         for damage in (

@@ -1,8 +1,10 @@
-"""Stored dead letters."""
+"""Stored dead letters. Their table is `refusals`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from runmeter_warehouse.connection import Row, Warehouse
+from runmeter_warehouse.maintenance.payload_search import payload_key
+from runmeter_warehouse.maintenance.tombstones import write_tombstones
 from runmeter_warehouse.tables import literal_lists
 
 # The `source` of a run that the watch could not judge, and of a message that a destination refused.
@@ -19,6 +21,13 @@ def latest_dead_letters(warehouse: Warehouse, limit: int) -> list[Row]:
         "SELECT id, received_at, origin, reason FROM refusals FINAL "
         f"ORDER BY received_at DESC, id LIMIT {limit:d}"
     )
+
+
+def tombstone_dead_letters(warehouse: Warehouse, is_erased: Callable[[Row], bool]) -> None:
+    """Erase those that pass this test, whenever their payloads arrive."""
+    stored = (row for share in read_dead_letters(warehouse, None) for row in share)
+    keys = [{"number": payload_key(row["payload"])} for row in stored if is_erased(row)]
+    write_tombstones(warehouse, "payload", keys)
 
 
 def read_dead_letters(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterator[list[Row]]:

@@ -12,18 +12,24 @@ from clickhouse_connect.driver.binding import format_query_value as quote
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance import tombstones
 from runmeter_warehouse.maintenance.record_copies import BLANK
-from runmeter_warehouse.tables import data_tables, literal_lists, mutate, select_ids
+from runmeter_warehouse.tables import (
+    DERIVED_TABLES,
+    data_tables,
+    literal_lists,
+    mutate,
+    mutate_by_key,
+    select_ids,
+)
 
-_NOT_THE_WATCHS = ("events", "run_folds", "run_index", "step_folds", "meter_folds", "tombstones")
-_BURIED = "SELECT run_id FROM tombstones WHERE subject = 'run'"
-_STORED = f"SELECT run_id FROM run_folds WHERE run_id IN ({_BURIED})"
-_WITH_COPIES = "SELECT run_id FROM tombstones WHERE subject = 'copies'"
+_NOT_THE_WATCHS = ("events", "run_folds", "tombstones", *DERIVED_TABLES)
+_ERASED = tombstones.keys_sql("run")
+_WITH_COPIES = tombstones.keys_sql("copies")
 _SUCCEEDED = "JSONExtractString(last_success.attempt, 'run_id')"
 _JOB = "cityHash64(ifNull(job, ''), ifNull(project, ''), ifNull(context, ''))"
 # From where a copy begins to the end of the text, and the same within a JSON string.
 _COPY = quote(r'(?s)(?:\[*\{\s*"|\[+").*')
 _COPY_IN_JSON = quote(r'(?:\[*\{\s*\\"|\[+\\")(?:[^"\\]|\\.)*')
-_writing = threading.RLock()  # a check, or a purge of what checks write
+_writing = threading.RLock()  # a check, or a deletion of what checks write
 
 
 class ErasureGuard:
@@ -43,25 +49,28 @@ class ErasureGuard:
             yield
             if tombstones.latest(self.warehouse, "purge") != last:  # by another process, or halfway
                 forget()
-                purge_watch(self.warehouse)
+                delete_from_watch(self.warehouse)
 
 
-def purge_watch(warehouse: Warehouse) -> None:
-    """Call it once the pipeline's tables are purged."""
-    # Each step goes by what the next one removes, so that an interrupted purge can be finished.
-    steps = (_purge_incidents, _purge_jobs, _purge_runs, _purge_copies)
+def delete_from_watch(warehouse: Warehouse) -> None:
+    """Call it once the erased rows have left the pipeline's tables."""
+    # Each step goes by what the next one removes, so that an interrupted deletion can be finished.
     with _writing:
-        if sum(step(warehouse) for step in steps):
-            tombstones.note_purge(warehouse)
+        found = _delete_incidents(warehouse, f"arrayExists(run -> {_gone('run')}, run_ids)")
+        found |= _delete_jobs(warehouse)
+        for table in _tables_of_runs(warehouse):
+            found |= mutate_by_key(warehouse, table, "DELETE", "run_id", _gone("run_id"))
+        if _blank_copies(warehouse) or found:
+            tombstones.note_deletion(warehouse)
 
 
-def forget_runs(warehouse: Warehouse, ids: str) -> None:
+def delete_runs_from_watch(warehouse: Warehouse, ids: str) -> None:
     """The runs in this SQL list, even if they have been sent again since. They are then judged afresh."""
     with _writing:
         _delete_incidents(warehouse, f"arrayExists(run -> run IN {ids}, run_ids)")
         for table in _tables_of_runs(warehouse):
             mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
-        tombstones.note_purge(warehouse)
+        tombstones.note_deletion(warehouse)
 
 
 def _tables_of_runs(warehouse: Warehouse) -> list[str]:
@@ -71,11 +80,10 @@ def _tables_of_runs(warehouse: Warehouse) -> list[str]:
 
 
 def _gone(run_id: str) -> str:
-    return f"{run_id} IN ({_BURIED}) AND {run_id} NOT IN ({_STORED})"
-
-
-def _purge_incidents(warehouse: Warehouse) -> bool:
-    return _delete_incidents(warehouse, f"arrayExists(run -> {_gone('run')}, run_ids)")
+    """SQL for whether a run has a tombstone and has not been stored again."""
+    return (
+        f"{run_id} IN {_ERASED} AND {run_id} NOT IN (SELECT run_id FROM run_folds WHERE run_id IN {_ERASED})"
+    )
 
 
 def _delete_incidents(warehouse: Warehouse, condition: str) -> bool:
@@ -89,50 +97,29 @@ def _delete_incidents(warehouse: Warehouse, condition: str) -> bool:
     return bool(found)
 
 
-def _purge_jobs(warehouse: Warehouse) -> bool:
+def _delete_jobs(warehouse: Warehouse) -> bool:
     """A job goes with its last run."""
-    if not warehouse.select(f"{_BURIED} LIMIT 1"):
+    if not warehouse.select(f"SELECT 1 FROM {_ERASED} LIMIT 1"):
         return False
-    nameless = "SELECT job FROM watched_jobs WHERE job NOT IN (SELECT ifNull(job, '') FROM run_folds)"
-    _delete_incidents(warehouse, f"job IN ({nameless}) AND empty(run_ids)")
-    jobs = select_ids(
-        warehouse,
-        f"SELECT {_JOB} AS key FROM watched_jobs WHERE key NOT IN (SELECT {_JOB} FROM run_folds FINAL)",
+    runless = "SELECT job FROM watched_jobs WHERE job NOT IN (SELECT ifNull(job, '') FROM run_folds)"
+    _delete_incidents(warehouse, f"job IN ({runless}) AND empty(run_ids)")
+    found = mutate_by_key(
+        warehouse, "watched_jobs", "DELETE", _JOB, f"{_JOB} NOT IN (SELECT {_JOB} FROM run_folds FINAL)"
     )
-    for keys in literal_lists(jobs):
-        mutate(warehouse, "watched_jobs", "DELETE", f"{_JOB} IN {keys}")
-    successes = select_ids(warehouse, f"SELECT {_SUCCEEDED} AS run FROM watched_jobs WHERE {_gone('run')}")
-    for ids in literal_lists(successes):
-        blank = "UPDATE last_success = defaultValueOfArgumentType(last_success)"
-        mutate(warehouse, "watched_jobs", blank, f"{_SUCCEEDED} IN {ids}")
-    return bool(jobs or successes)
+    blank = "UPDATE last_success = defaultValueOfArgumentType(last_success)"
+    return mutate_by_key(warehouse, "watched_jobs", blank, _SUCCEEDED, _gone(_SUCCEEDED)) or found
 
 
-def _purge_runs(warehouse: Warehouse) -> bool:
-    found = False
-    for table in _tables_of_runs(warehouse):
-        for ids in literal_lists(
-            select_ids(warehouse, f"SELECT run_id FROM {table} WHERE {_gone('run_id')}")
-        ):
-            found |= mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
-    return found
-
-
-def _purge_copies(warehouse: Warehouse) -> bool:
+def _blank_copies(warehouse: Warehouse) -> bool:
     """An incident stays open and an alert is still sent, without the message."""
 
     def blank(column: str, copy: str) -> str:
         return f"{column} = replaceRegexpAll({column}, {copy}, '{BLANK}')"
 
-    found = False
-    quoting = f"(match(summary, {_COPY}) OR match(findings, {_COPY_IN_JSON}))"
-    of_runs = f"arrayExists(run -> run IN ({_WITH_COPIES}), run_ids)"
-    for ids in literal_lists(
-        select_ids(warehouse, f"SELECT id FROM incident_records WHERE {of_runs} AND {quoting}")
-    ):
-        change = f"UPDATE {blank('summary', _COPY)}, {blank('findings', _COPY_IN_JSON)}"
-        found |= mutate(warehouse, "incident_records", change, f"id IN {ids}")
-    quoting = f"run_id IN ({_WITH_COPIES}) AND match(body, {_COPY_IN_JSON})"
-    for ids in literal_lists(select_ids(warehouse, f"SELECT run_id FROM outbox WHERE {quoting}")):
-        found |= mutate(warehouse, "outbox", f"UPDATE {blank('body', _COPY_IN_JSON)}", f"run_id IN {ids}")
-    return found
+    quoting = f"""arrayExists(run -> run IN {_WITH_COPIES}, run_ids)
+        AND (match(summary, {_COPY}) OR match(findings, {_COPY_IN_JSON}))"""
+    change = f"UPDATE {blank('summary', _COPY)}, {blank('findings', _COPY_IN_JSON)}"
+    found = mutate_by_key(warehouse, "incident_records", change, "id", quoting)
+    quoting = f"run_id IN {_WITH_COPIES} AND match(body, {_COPY_IN_JSON})"
+    change = f"UPDATE {blank('body', _COPY_IN_JSON)}"
+    return mutate_by_key(warehouse, "outbox", change, "run_id", quoting) or found

@@ -39,12 +39,8 @@ def move_events(warehouse: Warehouse, run_id: str, shares: Mapping[str, Share]) 
                 SELECT {quote(target)}, {_HEADER}, ts, ts, received_at
                 FROM (SELECT {_HEADER} FROM run_folds WHERE {of_run}) AS header
                 CROSS JOIN (SELECT ts, received_at {moved} LIMIT 1) AS event""")
-    mutate(
-        warehouse,
-        "events",
-        "DELETE",
-        f"{of_run} AND ({' OR '.join(one.condition for one in shares.values())})",
-    )
+    any_share = " OR ".join(share.condition for share in shares.values())
+    mutate(warehouse, "events", "DELETE", f"{of_run} AND ({any_share})")
     # Folding afresh can only raise this time, and leaves a row even of a run with no events.
     if left := warehouse.select(
         f"SELECT toUnixTimestamp64Micro(ts) AS at FROM events WHERE {of_run} LIMIT 1"

@@ -10,10 +10,10 @@ from clickhouse_connect.driver import Client
 
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.errors import WarehouseError
+from runmeter_warehouse.migrate import OLD_PARTS_LIFETIME_S
 from runmeter_warehouse.tables import data_tables, select_ids
 
-LIFETIME_S = 15  # as the tables are made
-PATIENCE_S = 60  # a query holds the parts that it reads, for 30 s at most
+TIMEOUT_S = 60  # a query holds the parts that it reads, for 30 s at most
 _HERE = "database = currentDatabase()"
 _one_at_a_time = threading.Lock()
 
@@ -30,7 +30,7 @@ def drop_old_parts(warehouse: Warehouse) -> None:
             client.command(
                 f"ALTER TABLE {table} DROP DETACHED PARTITION ALL", settings={"allow_drop_detached": 1}
             )
-        old, deadline = _old_parts(warehouse), time.monotonic() + PATIENCE_S
+        old, deadline = _old_parts(warehouse), time.monotonic() + TIMEOUT_S
         while old:
             for table in sorted({table for table, _ in old}):
                 _clean_up(warehouse, client, table)
@@ -51,7 +51,7 @@ def restore_lifetimes(warehouse: Warehouse) -> None:
         )
         with _one_at_a_time, warehouse.client() as client:
             for table in select_ids(warehouse, shortened):
-                _set_lifetime(warehouse, client, table, LIFETIME_S)
+                _set_lifetime(warehouse, client, table, OLD_PARTS_LIFETIME_S)
 
 
 def _old_parts(warehouse: Warehouse) -> set[tuple[str, str]]:
@@ -72,7 +72,7 @@ def _clean_up(warehouse: Warehouse, client: Client, table: str) -> None:
             # There is no such partition, but dropping one also removes the parts that are due.
             client.command(f"ALTER TABLE {table} DROP PARTITION ID '{2**31 - 1}'")
         finally:
-            _set_lifetime(warehouse, client, table, LIFETIME_S)
+            _set_lifetime(warehouse, client, table, OLD_PARTS_LIFETIME_S)
     finally:
         client.command(f"SYSTEM START MERGES {table}")
 

@@ -1,4 +1,4 @@
-"""What a dead letter holds. It may be in any format, and is often malformed, so it is searched as text."""
+"""Find runs and records in a dead letter's payload. It is often malformed, so it is searched as text."""
 
 import json
 import re
@@ -8,9 +8,6 @@ from contextlib import suppress
 from xxhash import xxh3_64_intdigest
 
 from runmeter_schemas.codec import AVRO_MARKER, REGISTRY_MARKER
-from runmeter_warehouse.connection import Row, Warehouse
-from runmeter_warehouse.maintenance.dead_letters import read_dead_letters
-from runmeter_warehouse.maintenance.tombstones import write_tombstones
 
 # The same number as `payload_key` gives.
 PAYLOAD_KEY = "toInt64(bitShiftRight(xxh3(payload), 1))"
@@ -23,18 +20,6 @@ _SUMMARY = re.compile(rb'"kind"\s*:\s*"summary"')
 _ENCODINGS = ("utf-8", "cp1252", "utf-16-le", "utf-16-be")
 _ESCAPES = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt]")
 _QUOTING = str.maketrans("", "", "\\'")
-
-
-def bury_letters(warehouse: Warehouse, is_erased: Callable[[Row], bool]) -> int:
-    """Erase the dead letters that pass this test, for good. Returns how many."""
-    keys = [
-        {"number": payload_key(letter["payload"])}
-        for letters in read_dead_letters(warehouse, None)
-        for letter in letters
-        if is_erased(letter)
-    ]
-    write_tombstones(warehouse, "payload", keys)
-    return len(keys)
 
 
 def payload_key(payload: bytes) -> int:
@@ -78,7 +63,7 @@ def record_test(
 
     def holds(payload: bytes) -> bool:
         encodings = _ENCODINGS[: 4 if b"\0" in payload else 1 if payload.isascii() else 2]
-        texts = (_RUN_HEADER.sub("", _plain(payload.decode(one, errors="replace"))) for one in encodings)
+        texts = (_RUN_HEADER.sub("", _plain(payload.decode(name, errors="replace"))) for name in encodings)
         return any(all(pattern.search(text) for pattern in wanted) for text in texts)
 
     return holds

@@ -8,8 +8,8 @@ loses all of its copies, which are known by how they begin.
 from clickhouse_connect.driver.binding import format_query_value as quote
 
 from runmeter_warehouse.connection import Warehouse
-from runmeter_warehouse.maintenance.tombstones import write_tombstones
-from runmeter_warehouse.tables import literal_lists, mutate, select_ids
+from runmeter_warehouse.maintenance.tombstones import keys_sql, write_tombstones
+from runmeter_warehouse.tables import mutate_by_key, select_ids
 
 BLANK = "(erased)"
 # A JSON object, a table, or a list of several values. R writes a plain message as a list of one.
@@ -28,15 +28,18 @@ _IN_FOLDS = {
     "step_folds": ("ending",),
 }
 _BEFORE_MESSAGE = {"ending": ("order", "ts", "status", "duration_us"), "first_error": ("ts", "order")}
-# A run's first error outlives its log.
-MESSAGES = f"""
-    SELECT run_id, assumeNotNull(message) AS text FROM events WHERE {_IS_COPY} AND {{scope}}
-    UNION ALL
-    SELECT run_id, first_error.message FROM run_folds
-    WHERE match(first_error.message, {quote(OPENING)}) AND {{scope}}"""
 
 
-def bury_copies(warehouse: Warehouse, summaries: str) -> None:
+def copies_sql(scope: str = "1") -> str:
+    """A subquery for the `run_id` and `text` of each copy. A run's first error outlives its log."""
+    return f"""(
+        SELECT run_id, assumeNotNull(message) AS text FROM events WHERE {_IS_COPY} AND {scope}
+        UNION ALL
+        SELECT run_id, first_error.message FROM run_folds
+        WHERE match(first_error.message, {quote(OPENING)}) AND {scope})"""
+
+
+def tombstone_copies(warehouse: Warehouse, summaries: str) -> None:
     """Name the runs that hold copies of these summary events, or may still be sent one."""
     events = f"FROM events WHERE kind = 'summary' AND {summaries}"
     if not warehouse.select(f"SELECT 1 {events} LIMIT 1"):
@@ -44,7 +47,7 @@ def bury_copies(warehouse: Warehouse, summaries: str) -> None:
     scope = f"run_id IN (SELECT run_id {events})"
     run_ids = select_ids(
         warehouse,
-        f"""SELECT run_id FROM ({MESSAGES.replace("{scope}", scope)}) AS m
+        f"""SELECT run_id FROM {copies_sql(scope)} AS m
         JOIN (SELECT run_id, groupUniqArray(toString(label)) AS objects {events} GROUP BY run_id) AS s
             USING run_id
         WHERE position(text, ' bytes cut] ') > 0
@@ -56,22 +59,16 @@ def bury_copies(warehouse: Warehouse, summaries: str) -> None:
     write_tombstones(warehouse, "copies", [{"run_id": run_id} for run_id in run_ids])
 
 
-def purge_copies(warehouse: Warehouse) -> bool:
+def blank_copies(warehouse: Warehouse) -> bool:
     """Blank the copies in the runs that tombstones name. Returns whether there were any."""
+    named = f"run_id IN {keys_sql('copies')}"
     data = f"replaceRegexpOne(data, {', '.join(map(quote, REDCAP_DATA))})"
     change = f"UPDATE message = '{BLANK}', data = if(ifNull(label = '{REDCAP_CHANNEL}', 0), {data}, data)"
-    found = _blank(warehouse, "events", change, _IS_COPY)
+    found = mutate_by_key(warehouse, "events", change, "run_id", named, _IS_COPY)
     for table, columns in _IN_FOLDS.items():
         for column in columns:
             kept = ", ".join(f"{column}.{field}" for field in _BEFORE_MESSAGE[column])
             is_copy = f"match({column}.message, {quote(OPENING)})"
-            found |= _blank(warehouse, table, f"UPDATE {column} = ({kept}, '{BLANK}')", is_copy)
+            change = f"UPDATE {column} = ({kept}, '{BLANK}')"
+            found |= mutate_by_key(warehouse, table, change, "run_id", named, is_copy)
     return found
-
-
-def _blank(warehouse: Warehouse, table: str, change: str, is_copy: str) -> bool:
-    buried = "SELECT run_id FROM tombstones WHERE subject = 'copies'"
-    run_ids = select_ids(warehouse, f"SELECT run_id FROM {table} WHERE run_id IN ({buried}) AND {is_copy}")
-    for ids in literal_lists(run_ids):
-        mutate(warehouse, table, change, f"run_id IN {ids} AND {is_copy}")
-    return bool(run_ids)

@@ -1,4 +1,4 @@
-"""What is needed to fold stored events again."""
+"""The store's half of a rebuild: clear runs' aggregates, and read their events to fold again."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_warehouse.connection import Warehouse
-from runmeter_warehouse.tables import literal_lists, mutate
+from runmeter_warehouse.tables import DERIVED_TABLES, literal_lists, mutate
 
 EVENTS_AT_ONCE = 100_000
 _NO_SET = "bitmapBuild(emptyArrayUInt64())"
@@ -43,7 +43,7 @@ def reset_and_read(warehouse: Warehouse, run_ids: Sequence[str]) -> Iterator[tup
     """
     for ids in literal_lists(run_ids):
         mutate(warehouse, "run_folds", _BLANK_RUN, f"run_id IN {ids}")
-        for table in ("run_index", "step_folds", "meter_folds"):
+        for table in DERIVED_TABLES:
             mutate(warehouse, table, "DELETE", f"run_id IN {ids}")
         for share in warehouse.select(f"""
             SELECT groupArray(run_id) AS run_ids, intDiv(max(size), {EVENTS_AT_ONCE}) + 1 AS slices FROM (

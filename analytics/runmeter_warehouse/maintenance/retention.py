@@ -1,9 +1,12 @@
 """How many days each kind of data is kept, counted from its arrival: a job host's clock may be wrong."""
 
-from runmeter_warehouse.connection import Warehouse
+from functools import partial
+
+from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.maintenance import tombstones
-from runmeter_warehouse.maintenance.payload_search import bury_letters, holds_records
-from runmeter_warehouse.maintenance.tombstone_runs import bury_runs_until
+from runmeter_warehouse.maintenance.dead_letters import tombstone_dead_letters
+from runmeter_warehouse.maintenance.payload_search import holds_records
+from runmeter_warehouse.maintenance.tombstone_runs import tombstone_runs_until
 
 DAY_US = 86_400 * 10**6
 # Each kind, and the subjects of its tombstones.
@@ -36,20 +39,15 @@ def tombstone_expired(warehouse: Warehouse) -> None:
         if not days or (through := (tombstones.now() // DAY_US - days) * DAY_US) <= 0:
             continue
         if kind == "runs":
-            bury_runs_until(warehouse, through)
+            tombstone_runs_until(warehouse, through)
             continue
         for subject in KINDS[kind]:
             if through > tombstones.latest(warehouse, subject):
                 if kind == "changes":
-                    _bury_refused_records(warehouse, through)
+                    tombstone_dead_letters(warehouse, partial(_has_old_records, through))
                 tombstones.write_tombstones(warehouse, subject, [{}], through)
 
 
-def _bury_refused_records(warehouse: Warehouse, through: int) -> None:
-    bury_letters(
-        warehouse,
-        lambda letter: (
-            letter["received_at"] <= through
-            and (letter["source"] == "redcap" or holds_records(letter["payload"]))
-        ),
-    )
+def _has_old_records(through: int, row: Row) -> bool:
+    """Whether a dead letter arrived by then, and may hold records."""
+    return row["received_at"] <= through and (row["source"] == "redcap" or holds_records(row["payload"]))

@@ -1,4 +1,4 @@
-"""Find one record's changes, to erase them.
+"""Write the tombstones of one record's changes, and find what still mentions it.
 
 The values go to ClickHouse only as parameters of queries that it does not log.
 """
@@ -12,8 +12,9 @@ from msgspec import Meta, Struct
 from runmeter_warehouse import catalog
 from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.maintenance import tombstones
-from runmeter_warehouse.maintenance.payload_search import bury_letters, holds_copy, named_run, record_test
-from runmeter_warehouse.maintenance.record_copies import MESSAGES, bury_copies
+from runmeter_warehouse.maintenance.dead_letters import tombstone_dead_letters
+from runmeter_warehouse.maintenance.payload_search import holds_copy, named_run, record_test
+from runmeter_warehouse.maintenance.record_copies import copies_sql, tombstone_copies
 from runmeter_warehouse.tables import literal_lists
 
 NAMED_RUNS = 10
@@ -75,9 +76,9 @@ def tombstone_changes(warehouse: Warehouse, record: Record) -> int:
     changes = find_changes(warehouse, record)
     events = [(change["run_id"], change["emitter"], seq) for change in changes for seq in change["seqs"]]
     for keys in literal_lists(events):
-        bury_copies(warehouse, f"(run_id, emitter, seq) IN {keys}")
+        tombstone_copies(warehouse, f"(run_id, emitter, seq) IN {keys}")
     tombstones.write_tombstones(warehouse, "copies", _runs_with_stray_copies(warehouse, record))
-    _bury_letters(warehouse, record)
+    _tombstone_dead_letters(warehouse, record)
     now = tombstones.now()
     tombstones.write(warehouse, [tombstones.Tombstone("event", *key, now) for key in events])
     return len(changes)
@@ -114,21 +115,19 @@ def _runs_with_stray_copies(warehouse: Warehouse, record: Record) -> list[Row]:
     if name := _name_in_input(record):
         patterns.append(f'"{_spellings(name)}"')
     found = " AND ".join(f"match(text, {query.bind(pattern)})" for pattern in patterns)
-    return query.run(
-        warehouse, f"SELECT DISTINCT run_id FROM ({MESSAGES.replace('{scope}', '1')}) WHERE {found}"
-    )
+    return query.run(warehouse, f"SELECT DISTINCT run_id FROM {copies_sql()} WHERE {found}")
 
 
-def _bury_letters(warehouse: Warehouse, record: Record) -> None:
+def _tombstone_dead_letters(warehouse: Warehouse, record: Record) -> None:
     holds_record = record_test(record.fields, _name_in_input(record), record.anywhere)
-    with_copies = {one.run_id for one in tombstones.read(warehouse, "subject = 'copies'")}
+    with_copies = {row.run_id for row in tombstones.read(warehouse, "subject = 'copies'")}
 
-    def is_erased(letter: Row) -> bool:
-        payload = letter["payload"]
+    def is_erased(row: Row) -> bool:
+        payload = row["payload"]
         is_copy = holds_copy(payload) and named_run(payload) in with_copies
-        return is_copy or holds_record(payload) or holds_record(letter.get("reason", "").encode())
+        return is_copy or holds_record(payload) or holds_record(row.get("reason", "").encode())
 
-    bury_letters(warehouse, is_erased)
+    tombstone_dead_letters(warehouse, is_erased)
 
 
 def _name_in_input(record: Record) -> str | None:
@@ -139,7 +138,7 @@ def _name_in_input(record: Record) -> str | None:
 def _spellings(text: str) -> str:
     """A pattern for the text as it stands, and as JSON writers escape it."""
     spelt = {text, *(json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False))}
-    return "(?:" + "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", one) for one in sorted(spelt)) + ")"
+    return "(?:" + "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", form) for form in sorted(spelt)) + ")"
 
 
 def _exact(query: _Query, object_name: str | None, name: str, value: str) -> str:

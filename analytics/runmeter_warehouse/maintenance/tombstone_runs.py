@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_warehouse.maintenance import tombstones
-from runmeter_warehouse.maintenance.payload_search import bury_letters, named_run
+from runmeter_warehouse.maintenance.dead_letters import tombstone_dead_letters
+from runmeter_warehouse.maintenance.payload_search import named_run
 from runmeter_warehouse.maintenance.tombstones import ENDED, FORMER, RUNNING, Tombstone, alias_key
 from runmeter_warehouse.tables import literal_lists, moment, select_ids
 
@@ -35,10 +36,10 @@ def tombstone_runs(warehouse: Warehouse, run_ids: Collection[str], arriving: Map
 
     `arriving` describes those that are not stored, as `stored_runs` would, and with their `alias`.
     """
-    buried: set[str] = set()
+    done: set[str] = set()
     stored = 0
     # Again, since a child may have been stored while its parent's tombstone was being written.
-    while tree := with_descendants(warehouse, {*run_ids, *buried}) - buried:
+    while tree := with_descendants(warehouse, {*run_ids, *done}) - done:
         now = tombstones.now()
         runs = {run["run_id"]: run for run in stored_runs(warehouse, tree)}
         stored += len(runs)
@@ -49,9 +50,9 @@ def tombstone_runs(warehouse: Warehouse, run_ids: Collection[str], arriving: Map
             for run_id, run in runs.items()
         ]
         lasting = [*tombstones.new_states(warehouse, states), *_alias_tombstones(warehouse, runs, now)]
-        tombstones.write(warehouse, [*lasting, *_all_of(tree, now)])
-        buried |= tree
-    bury_letters(warehouse, lambda letter: named_run(letter["payload"]) in buried)
+        tombstones.write(warehouse, [*lasting, *_up_to(tree, now)])
+        done |= tree
+    tombstone_dead_letters(warehouse, lambda row: named_run(row["payload"]) in done)
     return stored
 
 
@@ -66,11 +67,11 @@ def tombstone_for_replacement(warehouse: Warehouse, run_ids: Collection[str]) ->
             later = f"SELECT run_id FROM {table} WHERE splitByChar('~', run_id)[1] IN {ids}"
             replaced.update(select_ids(warehouse, later))
     freed = tombstones.new_states(warehouse, [Tombstone(FORMER, run_id) for run_id in replaced])
-    tombstones.write(warehouse, [*freed, *_all_of(replaced, tombstones.now())])
+    tombstones.write(warehouse, [*freed, *_up_to(replaced, tombstones.now())])
     return len(replaced)
 
 
-def bury_runs_until(warehouse: Warehouse, through: int) -> None:
+def tombstone_runs_until(warehouse: Warehouse, through: int) -> None:
     """Those whose last event arrived by then. Each id stays free for what happens afterwards."""
     # A clock that was far ahead must not shut out the id's next run.
     last_ts = {
@@ -80,14 +81,14 @@ def bury_runs_until(warehouse: Warehouse, through: int) -> None:
             FROM run_folds GROUP BY run_id HAVING max(last_received_at) <= {moment(through)}""")
     }
     if last_ts:
-        bury_letters(
-            warehouse, lambda one: one["received_at"] <= through and named_run(one["payload"]) in last_ts
+        tombstone_dead_letters(
+            warehouse, lambda row: row["received_at"] <= through and named_run(row["payload"]) in last_ts
         )
         former = [Tombstone(FORMER, run_id, number=last) for run_id, last in last_ts.items()]
-        tombstones.write(warehouse, [*tombstones.new_states(warehouse, former), *_all_of(last_ts, through)])
+        tombstones.write(warehouse, [*tombstones.new_states(warehouse, former), *_up_to(last_ts, through)])
 
 
-def _all_of(run_ids: Collection[str], through: int) -> list[Tombstone]:
+def _up_to(run_ids: Collection[str], through: int) -> list[Tombstone]:
     return [Tombstone("run", run_id, through=through) for run_id in run_ids]
 
 
@@ -102,12 +103,11 @@ def _alias_tombstones(warehouse: Warehouse, runs: Mapping[str, Row], now: int) -
 
 def _aliases(warehouse: Warehouse, ids: str) -> list[tuple[str, str]]:
     """Pairs of a run and an alias that it or one of its steps declares."""
-    declared = f"SELECT (run_id, alias) FROM {{}} WHERE run_id IN {ids} AND alias IS NOT NULL"
-    return [
-        pair
+    selects = (
+        f"SELECT (run_id, alias) FROM {table} WHERE run_id IN {ids} AND alias IS NOT NULL"
         for table in ("run_folds", "step_folds")
-        for pair in select_ids(warehouse, declared.replace("{}", table, 1))
-    ]
+    )
+    return [pair for query in selects for pair in select_ids(warehouse, query)]
 
 
 def _children(warehouse: Warehouse, ids: str) -> list[str]:

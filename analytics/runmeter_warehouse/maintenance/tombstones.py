@@ -1,4 +1,4 @@
-"""Tombstones name what is erased, so that it is purged and never stored again. They hold no values.
+"""Tombstones name what is erased, so that it is deleted and never stored again. They hold no values.
 
 Up to `through`, by time of arrival:
     run                            everything of the run `run_id`
@@ -14,7 +14,7 @@ Whenever it arrives:
                                    alias has the hash `run_id`
 Two subjects name nothing, and only tell other processes that something has changed:
     write                          one with each write of tombstones
-    purge                          the time of the last purge that concerned the watch
+    purge                          the time of the last deletion that concerned the watch
 """
 
 import secrets
@@ -71,10 +71,10 @@ def write_tombstones(
 
 def new_states(warehouse: Warehouse, states: Sequence[Tombstone]) -> list[Tombstone]:
     """These with a time that puts them after each run's present state, whatever clock wrote that."""
-    before, at = states_of(naming(warehouse, [one.run_id for one in states])), now()
+    before, at = states_of(naming(warehouse, [state.run_id for state in states])), now()
     return [
-        one._replace(through=max(at, before[one.run_id].at + 1) if one.run_id in before else at)
-        for one in states
+        state._replace(through=max(at, before[state.run_id].at + 1) if state.run_id in before else at)
+        for state in states
     ]
 
 
@@ -88,13 +88,19 @@ def read(warehouse: Warehouse, condition: str) -> list[Tombstone]:
 
 
 def naming(warehouse: Warehouse, run_ids: Collection[str]) -> list[Tombstone]:
+    """The tombstones that name any of these runs, or alias keys."""
     scopes = (f"subject IN {OF_RUNS} AND run_id IN {ids}" for ids in literal_lists(sorted(run_ids)))
-    return [one for scope in scopes for one in read(warehouse, scope)]
+    return [found for scope in scopes for found in read(warehouse, scope)]
 
 
 def states_of(tombstones: Iterable[Tombstone]) -> dict[str, Erased]:
-    in_order = sorted((one for one in tombstones if one.subject in STATES), key=lambda one: one.through)
-    return {one.run_id: Erased(one.subject, one.number, one.through) for one in in_order}
+    in_order = sorted((row for row in tombstones if row.subject in STATES), key=lambda row: row.through)
+    return {row.run_id: Erased(row.subject, row.number, row.through) for row in in_order}
+
+
+def keys_sql(subject: str, key: str = "run_id") -> str:
+    """A subquery for what the tombstones of a subject name."""
+    return f"(SELECT {key} FROM tombstones WHERE subject = '{subject}')"
 
 
 def version(warehouse: Warehouse) -> int:
@@ -105,10 +111,11 @@ def version(warehouse: Warehouse) -> int:
 
 def latest(warehouse: Warehouse, subject: str) -> int:
     """The `through` of a subject that has no key, or 0."""
-    return next((one.through for one in read(warehouse, f"subject = '{subject}'")), 0)
+    return next((row.through for row in read(warehouse, f"subject = '{subject}'")), 0)
 
 
-def note_purge(warehouse: Warehouse) -> None:
+def note_deletion(warehouse: Warehouse) -> None:
+    """Tell the watch, in any process, to drop what it holds in memory."""
     _insert(warehouse, [Tombstone("purge", through=max(now(), latest(warehouse, "purge") + 1))])
 
 
