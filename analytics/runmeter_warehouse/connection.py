@@ -41,6 +41,7 @@ JSON_OUTPUT = {
     "output_format_json_validate_utf8": 1,
 }
 _ENGINE_OPTIONS = {"memory_worker_period_ms": 1000}  # its usual pace is most of an idle engine's work
+_TEMP_FOLDER = "inserts"
 _ROOM_TO_ALTER = 32 * 2**20
 # The driver logs each failure that it also raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
@@ -67,7 +68,7 @@ class Warehouse:
         The driver passes inserts through temporary files, which a kill would leave in a public folder.
         """
         if self.embedded:
-            tempfile.tempdir = str(self.folder / "inserts")
+            tempfile.tempdir = str(self.folder / _TEMP_FOLDER)
 
     def connect(self, *, url: str | None = None, **options: Any) -> Client:
         """A connection outside the pool, which the caller closes."""
@@ -186,9 +187,7 @@ def _claim(folder: Path) -> filelock.BaseFileLock:
             f"another runmeter process has the embedded store in {folder} open. "
             "Stop it, or set RUNMETER_CLICKHOUSE to share a ClickHouse server"
         ) from None
-    # The driver passes inserts through temporary files, which a kill would leave in a public folder.
-    scratch = folder / "inserts"
+    scratch = folder / _TEMP_FOLDER
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
-    tempfile.tempdir = str(scratch)
     return lock

@@ -17,6 +17,7 @@ from runmeter_warehouse.errors import wrap_errors
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VIEWS = Path(__file__).with_name("views")
+RETIRED_VIEWS = ("run_lineage",)  # which earlier releases made
 OLDEST_CLICKHOUSE = "26.3"  # the first with materialized CTEs, which `runs` uses
 OLD_PARTS_LIFETIME_S = 15
 TABLE_SETTINGS = (
@@ -105,6 +106,8 @@ def _replace_views(warehouse: Warehouse, client: Client) -> None:
     with warehouse.altering():
         for name in graphlib.TopologicalSorter(reads).static_order():
             client.command(f"CREATE OR REPLACE VIEW {name} AS\n{views[name]}")
+        for name in RETIRED_VIEWS:
+            client.command(f"DROP VIEW IF EXISTS {name}")
     _note_applied(warehouse, version)
 
 

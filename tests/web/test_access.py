@@ -1,14 +1,16 @@
 """Who may read, and what bad requests get."""
 
 import csv
+import gzip
 import html
 import re
 import time
 from urllib.parse import quote, urlencode
+from urllib.request import Request, urlopen
 
 import pytest
 
-from runmeter_web import sessions
+from runmeter_server import sessions
 from tests.support.trees import log, record, run
 
 PAGES = [
@@ -43,17 +45,33 @@ def test_a_pass_must_be_unaltered_unexpired_and_for_its_purpose(site, monkeypatc
         return site.request("/runs", scope=None, headers={"Cookie": f"{name}={cookie}"})[0]
 
     token = site.token("read")
-    good = sessions._issue(token, "session", 600)
+    good = sessions._issue(token, "session")
     assert status(good) == 200
     bad = [
         f"9{good}",
-        sessions._issue(token, "link", 600),
-        sessions._issue(site.token("send"), "session", 600),
+        sessions._issue(token, "link"),
+        sessions._issue(site.token("send"), "session"),
         token,
         "é",
     ]
     monkeypatch.setattr(time, "time", lambda: 1e9)
-    assert {status(cookie) for cookie in [*bad, sessions._issue(token, "session", 600)]} == {401}
+    assert {status(cookie) for cookie in [*bad, sessions._issue(token, "session")]} == {401}
+
+
+def test_a_link_works_once_however_its_signature_is_spelt(site):
+    path = site.request("/api/v1/sign-in-link", scope="read")[1]["path"]
+    assert [site.request(link, scope=None)[0] for link in (path, path, f"{path}=")] == [303, 401, 401]
+
+
+def test_static_files_are_compressed_and_kept_for_good(site):
+    page = site.request("/", scope="read")[1]
+    addresses = re.findall(r'"(/static/[^"]+\.(?:css|js)\?v=\w+)"', page)
+    assert any("plotly" in address for address in addresses)
+    for address in addresses:
+        with urlopen(Request(site.url + address, headers={"Accept-Encoding": "gzip"})) as answer:
+            assert "immutable" in answer.headers["Cache-Control"]
+            assert gzip.decompress(answer.read()).decode() == site.request(address, scope=None)[1]
+    assert site.request("/static/nothing.js", scope=None)[0] == 404
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 -- Earlier releases erased and expired records, but not their copies in messages. Name the runs that may
--- hold such copies, so that the next purge blanks them. `tombstones.py` describes every subject.
+-- hold such copies, so that the next deletion blanks them. `tombstones.py` describes every subject.
 INSERT INTO tombstones (subject, run_id, through)
 SELECT 'copies', run_id, max(through) FROM tombstones WHERE subject = 'event' GROUP BY run_id;
 

@@ -1,4 +1,4 @@
--- Each run as its own events describe it. `runs` adds lineage, which needs other runs.
+-- Each run as its own events describe it. `runs` adds parent and root, which need other runs.
 SELECT
     run_id,
     coalesce(f.source, 'custom') AS source,

@@ -13,12 +13,12 @@ from runmeter_warehouse.reading.reader import Reader
 from runmeter_web.problems import EXPECTED, describe
 from runmeter_web.rendering import here, render
 from runmeter_web.requests import filters
-from runmeter_web.sessions import sessions_of
 
 Context = dict[str, Any]
+View = Callable[[Request, Reader], Context | Response]
 
 
-def page(path: str, template: str, view: Callable[[Request, Reader], Context | Response]) -> Route:
+def page(path: str, template: str, view: View, is_signed_in: Callable[[Request], bool]) -> Route:
     def response(request: Request, reader: Reader) -> Response:
         if isinstance(answer := view(request, reader), Response):
             return answer
@@ -26,7 +26,7 @@ def page(path: str, template: str, view: Callable[[Request, Reader], Context | R
 
     def endpoint(request: Request) -> Response:
         try:
-            if not sessions_of(request.app.state.tokens).admits(request):
+            if not is_signed_in(request):
                 return sign_in_form(request, here(request))
             return respond(request, lambda reader: response(request, reader))
         except EXPECTED as error:
