@@ -1,25 +1,29 @@
 """Record what a job does: its runs, steps, log lines, row counts and changed records."""
 
+from __future__ import annotations
+
 import importlib
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from runmeter._delivery import spools
-from runmeter._process import lifetime
-from runmeter._process.propagation import bind, variables
+from runmeter._process.context import REPLAY_VARIABLE
+from runmeter._recording import lifetime
 from runmeter._recording.channels import Channel, find_channel, last_line_number
-from runmeter._recording.context import current
 from runmeter._recording.failures import Die
 from runmeter._recording.meters import Bands, Meter
 from runmeter._recording.runs import Run, RunOptions
-from runmeter._recording.steps import Step
+from runmeter._recording.steps import Step, current, propagator
 from runmeter_common.diagnostics import never_raise
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from runmeter._journal.errors import JournalError
     from runmeter._journal.replaying import replay
     from runmeter._journal.tasks import task
-    from runmeter._process.logging_bridge import LogHandler, capture_logging, mirror_to_logging
+    from runmeter._recording.logging_bridge import LogHandler, capture_logging, mirror_to_logging
 
 __all__ = [
     "Channel",
@@ -50,10 +54,13 @@ __all__ = [
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+bind, variables = propagator.bind, propagator.variables
+
+# These would slow down `import runmeter` for the jobs that do not use them.
 _LOADED_ON_USE = {
-    "LogHandler": "_process.logging_bridge",
-    "capture_logging": "_process.logging_bridge",
-    "mirror_to_logging": "_process.logging_bridge",
+    "LogHandler": "_recording.logging_bridge",
+    "capture_logging": "_recording.logging_bridge",
+    "mirror_to_logging": "_recording.logging_bridge",
     "JournalError": "_journal.errors",
     "replay": "_journal.replaying",
     "task": "_journal.tasks",
@@ -72,12 +79,12 @@ def run(job: str, **options: Unpack[RunOptions]) -> Run: ...
 def run(job: F) -> F: ...
 def run(job: str | F, **options: Unpack[RunOptions]) -> Run | F:
     """A run of a job, for `with` or as a decorator. An exception marks it failed and propagates."""
-    return Run(_name_of(job))(job) if callable(job) else Run(job, **options)
+    return _new_run(_name_of(job), {})(job) if callable(job) else _new_run(job, options)
 
 
 def start(job: str, **options: Unpack[RunOptions]) -> Run:
     """Start a run that lasts until `success`, `failure` or the end of the process."""
-    return Run(job, **options).start()
+    return _new_run(job, options).start()
 
 
 @overload
@@ -110,6 +117,15 @@ def flush(timeout: float = 10) -> bool:
         lifetime.catch_up()
         return spools.drain(timeout)
     return False
+
+
+def _new_run(job: str, options: RunOptions) -> Run:
+    if REPLAY_VARIABLE in os.environ:  # the run must take over its journal, though its tasks may come later
+        with never_raise("prepare the replay"):
+            from runmeter._journal.attempts import journals  # slow to load
+
+            journals.attach()
+    return Run(job, **options)
 
 
 def _name_of(function: object) -> str:

@@ -9,9 +9,9 @@ import msgspec
 
 from runmeter._delivery.packing import pack
 from runmeter._delivery.spool import Spool
-from runmeter._process import lifetime, propagation
-from runmeter._recording import context
-from runmeter._recording.runs import placeholder
+from runmeter._process import context
+from runmeter._recording import lifetime
+from runmeter._recording.steps import propagator, stand_in
 from runmeter_schemas.events import Event, Message, RunHeader
 
 
@@ -103,12 +103,13 @@ class Capture:
 def capture() -> Iterator[Capture]:
     """Keep the runs that this block and its threads and tasks start, and send nothing."""
     captured = Capture()
-    outermost = placeholder(captured.spool)
-    propagation.follow(outermost)
+    outermost = stand_in(RunHeader(""))
+    outermost.capturing = captured.spool
+    propagator.follow(outermost)
     token = context.entered.set(outermost)
     try:
         yield captured
     finally:
         context.entered.reset(token)
         outermost.is_open = False
-        propagation.unfollow(outermost)
+        propagator.unfollow(outermost)

@@ -5,8 +5,7 @@ import warnings
 import pytest
 
 import runmeter
-from runmeter._process import logging_bridge
-from runmeter._recording import channels
+from runmeter._recording import channels, logging_bridge
 
 LEVELS = ["trace", "debug", "detailed", "info", "minimal", "warning", "error", "critical"]
 

@@ -140,7 +140,7 @@ def record_ten_things(chosen):
 
 
 STAGES = {
-    "hiding": ["runmeter._recording.job_secrets.occur_in"],
+    "hiding": ["runmeter._process.job_secrets.occur_in"],
     "masking": [
         "runmeter._recording.values.clip",
         "runmeter._recording.runs.mask_json",

@@ -126,7 +126,7 @@ def test_four_lines_and_a_dotenv_file_record_a_script(host):
 
 def test_a_running_job_publishes_its_meters_and_a_heartbeat(host):
     host.start_python("""
-        runmeter._process.lifetime.HEARTBEAT_S = 3
+        runmeter._recording.lifetime.HEARTBEAT_S = 3
         with runmeter.run(JOB) as run:
             run.meter("rows").add(5)
             print("ready")

@@ -7,14 +7,12 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
 
-from runmeter._delivery import background, segments
+from runmeter._delivery import segments
 from runmeter._delivery.spool import Sealed, Spool
+from runmeter._delivery.uploader import SegmentUploader
+from runmeter._process import background
 from runmeter_common.settings import Settings
-
-if TYPE_CHECKING:
-    from runmeter._delivery.uploader import SegmentUploader
 
 LINGER_S = 0.15
 MAX_BACKOFF_S = 15
@@ -148,10 +146,6 @@ class Shipper:
                 pass
 
     def _ship_all(self) -> None:
-        from runmeter._delivery.uploader import (
-            SegmentUploader,  # loaded with the first run, to keep `import runmeter` quick
-        )
-
         first = self._courier is None
         self._courier = self._courier or SegmentUploader(self.settings, self.folder)
         if self.spool.is_mapped:
@@ -182,7 +176,7 @@ class Shipper:
                 self.trouble, seal_at = "", time.monotonic() + 1
                 self.spool.seal()
 
-    def _ship_others(self, courier: "SegmentUploader") -> Iterator[bool]:
+    def _ship_others(self, courier: SegmentUploader) -> Iterator[bool]:
         """A batch at each step. Newest first: what this job's workers left matters more than a backlog."""
         names = reversed(segments.names(self.folder))
         for is_backlog, group in groupby(names, lambda name: name < self._first_name):

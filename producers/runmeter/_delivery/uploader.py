@@ -1,7 +1,6 @@
 """Carries sealed segments to their destination, and deletes them once they are acknowledged."""
 
 import errno
-import http.client  # noqa: F401  (which `api` would load at its first request)
 import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -28,6 +27,7 @@ _NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EBADF)
 def load_code(settings: Settings) -> None:
     """Import now all that shipping with these settings would import later."""
     "".encode("idna")
+    importlib.import_module("http.client")
     encode(Message(RunHeader(""), []), settings.format)
     if settings.get("KAFKA"):
         importlib.import_module("confluent_kafka")

@@ -1,4 +1,4 @@
-"""A program's output as log lines, and its marked lines as steps, meters and summaries."""
+"""A program's output as log lines, and its directives as steps, meters and summaries."""
 
 import re
 import shlex
@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from runmeter._exec.error_reports import error_in
-from runmeter._exec.lines import ERRORS_ON_STDOUT, MARK
-from runmeter._recording import job_secrets
+from runmeter._exec.lines import DIRECTIVE, ERRORS_ON_STDOUT
+from runmeter._process import job_secrets
 from runmeter._recording.channels import Channel
-from runmeter._recording.failures import Verdict, headline
+from runmeter._recording.failures import Ending, headline
 from runmeter._recording.levels import RANKS
 from runmeter._recording.runs import Run
 from runmeter._recording.steps import Step
@@ -52,20 +52,20 @@ class OutputRecorder:
             return error_in(self._last_errors)
         return ""
 
-    def end(self, verdict: Verdict) -> None:
+    def end(self, ending: Ending) -> None:
         """End the run, and the steps that are left open with it."""
         with self._lock:
-            if verdict.status == "failure":
-                self.run.log.error(verdict.message, code=verdict.code)
-            self._end_steps(verdict.status)
-            self.run.end(*verdict)
+            if ending.status == "failure":
+                self.run.log.error(ending.message, code=ending.code)
+            self._end_steps(ending.status)
+            self.run.end(*ending)
 
     def _read(self, channel: str, masker: LineMasker, lines: list[str]) -> None:
         with self._lock:
             log = self._open[-1].channel(channel)
             for line in lines:
                 try:
-                    if line.startswith(MARK):
+                    if line.startswith(DIRECTIVE):
                         self._obey(line)
                         log = self._open[-1].channel(channel)
                     else:
@@ -83,7 +83,7 @@ class OutputRecorder:
             self._open.pop().end(status)
 
     def _obey(self, line: str) -> None:
-        verb, _, rest = line.removeprefix(MARK).strip().partition(" ")
+        verb, _, rest = line.removeprefix(DIRECTIVE).strip().partition(" ")
         rest, step = rest.strip(), self._open[-1]
         try:
             if verb == "step" and rest:
@@ -100,7 +100,7 @@ class OutputRecorder:
             else:
                 raise ValueError("expected step NAME, end [failure] in a step, meter, summary or a log level")
         except (ValueError, RecursionError) as error:
-            step.log.warning("ignored the marked line %r: %s", line, error)
+            step.log.warning("ignored the directive %r: %s", line, error)
 
     def _begin(self, names: list[str]) -> None:
         """Go to a path: steps that are not above it end, and those missing from it begin."""

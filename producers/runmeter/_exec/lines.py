@@ -5,21 +5,21 @@ from collections.abc import Callable
 
 from runmeter_common.diagnostics import never_raise
 
-MARK = "::runmeter "
+DIRECTIVE = MARK = "::runmeter "
 ERRORS_ON_STDOUT = ("Fatal error: ", "Parse error: ")  # which is where PHP prints its last words
 BINARY = "[binary output is not recorded]"
-LONGEST_MARKED_LINE = 32 * 2**20
+LONGEST_DIRECTIVE = 32 * 2**20
 LONGEST_LINE = 2**20
 
-_MARK_BYTES = MARK.encode()
-_NOT_DATA = (MARK, *ERRORS_ON_STDOUT)
-_MARK_WITHIN = 256  # colour codes may come first
+_DIRECTIVE_BYTES = DIRECTIVE.encode()
+_NOT_DATA = (DIRECTIVE, *ERRORS_ON_STDOUT)
+_DIRECTIVE_WITHIN = 256  # colour codes may come first
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 
-class Lines:
-    """Calls `on_lines` with whole lines. Of a stream that `is_data`, it passes only marked lines and errors.
+class LineSplitter:
+    """Calls `on_lines` with whole lines. Of a stream that `is_data`, it passes only directives and errors.
 
     Nothing here raises: trouble costs the lines that it touches.
     """
@@ -50,11 +50,11 @@ class Lines:
         if self._is_cut:
             return
         self._pending += piece
-        if len(self._pending) > LONGEST_LINE and _MARK_BYTES not in self._pending[:_MARK_WITHIN]:
+        if len(self._pending) > LONGEST_LINE and _DIRECTIVE_BYTES not in self._pending[:_DIRECTIVE_WITHIN]:
             del self._pending[: self._pending.rfind(b"\r", 0, -1) + 1]  # a progress bar's earlier states
             self._is_cut = len(self._pending) > LONGEST_LINE  # far more than a log line keeps
         else:
-            self._is_cut = len(self._pending) > LONGEST_MARKED_LINE
+            self._is_cut = len(self._pending) > LONGEST_DIRECTIVE
 
     def _deliver(self, block: bytes | bytearray) -> None:
         if self._is_data and not any(start.encode() in block for start in _NOT_DATA):

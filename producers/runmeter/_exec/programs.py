@@ -8,38 +8,42 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, Unpack
+from typing import TYPE_CHECKING, NoReturn
 
 from runmeter._exec.child import STOPPING, Child, new_child
 from runmeter._exec.directives import OutputRecorder
 from runmeter._exec.job_names import job_name
 from runmeter._exec.relay import Relay
 from runmeter._exec.streams import Recorded, Streams
-from runmeter._process import lifetime, propagation
-from runmeter._recording import job_secrets
-from runmeter._recording.failures import AT_TERMINAL, Verdict
+from runmeter._process import job_secrets
+from runmeter._recording import lifetime
+from runmeter._recording.failures import AT_TERMINAL, Ending
 from runmeter._recording.runs import Run, RunOptions
+from runmeter._recording.steps import propagator
 from runmeter._recording.values import cut, valid_text
 from runmeter_common.diagnostics import never_raise, warn_once
 from runmeter_schemas.masking import mask_command
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class ProgramRun(Run):
     source = "exec"
 
     def _watch(self) -> None:
-        lifetime.keep_pulse()
+        lifetime.start_heartbeat()
 
 
 def execute(
-    command: Sequence[str], job: str | None, recorded: Recorded, **options: Unpack[RunOptions]
+    command: Sequence[str], job: str | None, recorded: Recorded, **options: "Unpack[RunOptions]"
 ) -> NoReturn:
     """Run the program as a run, and end this process as the program ended."""
     streams, child = Streams(), new_child()
     recorder, variables = None, {}
     with never_raise("record the program"):
         run = _start_run(command, job, options)
-        recorder, variables = OutputRecorder(run), propagation.variables(run)
+        recorder, variables = OutputRecorder(run), propagator.variables(run)
         if run.emitter.spool:
             streams.attach(recorder, recorded)
     problem = None
@@ -57,7 +61,7 @@ def execute(
             code, problem = _after_lost_output(child, code, relay)
     with never_raise("record how the program ended"):
         if recorder:
-            recorder.end(_verdict_on(code, problem or (recorder.error_message() if code else ""), child))
+            recorder.end(_ending_of(code, problem or (recorder.error_message() if code else ""), child))
         child.on_next_stop(lambda: _exit_like(code))
         lifetime.finish(stopping=bool(child.stopped_by))
     _exit_like(code)
@@ -90,16 +94,16 @@ def _after_lost_output(child: Child, code: int, relay: Relay) -> tuple[int, str 
     return code if code > 0 or -code in STOPPING else 1, problem
 
 
-def _verdict_on(code: int, cause: str, child: Child) -> Verdict:
+def _ending_of(code: int, cause: str, child: Child) -> Ending:
     if code == 0:
-        return Verdict("failure" if cause else "success", cause or None, 0)
+        return Ending("failure" if cause else "success", cause or None, 0)
     label = AT_TERMINAL if child.stopped_at_terminal and (code > 0 or -code == child.stopped_by) else None
     if code < 0:
         names = {member.value: member.name for member in signal.Signals}
         message = f"killed by {names.get(-code, f'signal {-code}')}"
-        return Verdict("stopped" if -code in STOPPING else "failure", message, 128 - code, label)
+        return Ending("stopped" if -code in STOPPING else "failure", message, 128 - code, label)
     message = f"exit code {code}: {cut(cause, 1000)}".removesuffix(": ")
-    return Verdict("stopped" if child.stopped_by else "failure", message, code, label)
+    return Ending("stopped" if child.stopped_by else "failure", message, code, label)
 
 
 def _exit_like(code: int) -> NoReturn:

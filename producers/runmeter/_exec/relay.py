@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from runmeter._exec.lines import Lines
+from runmeter._exec.lines import LineSplitter
 from runmeter_common.diagnostics import never_raise
 
 POLL_S = 0.02
@@ -33,7 +33,7 @@ class Relay:
     failed_after_end = False  # so that the program cannot have noticed
     _idle_ms: int | None = None  # how long to wait for output before calling `_attend` again
 
-    def __init__(self, target: int, lines: Lines) -> None:
+    def __init__(self, target: int, lines: LineSplitter) -> None:
         self._target, self._lines = os.dup(target), lines
         self._source, self.inlet = self._open()
         self._ended, self._announce_end = os.pipe()
@@ -130,7 +130,7 @@ class Relay:
 class Follower:
     """Reads a file from `start` as it grows, while the program writes to the file itself."""
 
-    def __init__(self, target: int, start: int, lines: Lines) -> None:
+    def __init__(self, target: int, start: int, lines: LineSplitter) -> None:
         self._file, self._lines = io.FileIO(f"/proc/self/fd/{target}"), lines
         self._file.seek(start)
         self._ended = threading.Event()

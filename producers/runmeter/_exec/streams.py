@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from runmeter._exec.directives import OutputRecorder
-from runmeter._exec.lines import Lines
+from runmeter._exec.lines import LineSplitter
 from runmeter._exec.relay import Follower, Relay
 from runmeter_common.diagnostics import never_raise
 
@@ -45,7 +45,7 @@ class Streams:
         for channel, numbers in channels.items():
             with never_raise(f"record {channel}"):
                 is_data = channel == "stdout" and recorded == "auto" and not (together or os.isatty(1))
-                lines = Lines(recorder.reader_of(channel), is_data)
+                lines = LineSplitter(recorder.reader_of(channel), is_data)
                 self._attach(numbers, lines, is_data, has_company=together and channel == "stderr")
 
     def let_go(self) -> None:
@@ -63,7 +63,7 @@ class Streams:
         for relay in self._relays:
             relay.finish(give_up)
 
-    def _attach(self, numbers: list[int], lines: Lines, is_data: bool, has_company: bool) -> None:
+    def _attach(self, numbers: list[int], lines: LineSplitter, is_data: bool, has_company: bool) -> None:
         target = numbers[0]
         if _refuses_writes(target):
             return

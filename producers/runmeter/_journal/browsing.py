@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from runmeter._journal.entries import Contents
-from runmeter._journal.results import spell
+from runmeter._journal.results import render
 from runmeter._recording.values import to_json
 from runmeter_common.formatting import json_object
 from runmeter_schemas.masking import mask, mask_json
 
-_SPELLED_BYTES = 600  # which also bounds its depth
+_RENDERED_BYTES = 600  # which also bounds its depth
 _SHOWN_CHARACTERS = 100
 
 _STATES = {
@@ -44,10 +44,10 @@ class Line(Struct, gc=False):
         """The start of the result, masked, or else the message."""
         if not self.result:
             text = self.message or ""
-        elif len(self.result) > _SPELLED_BYTES:
-            text = mask(memoryview(self.result)[:_SPELLED_BYTES].tobytes().decode(errors="replace"))
+        elif len(self.result) > _RENDERED_BYTES:
+            text = mask(memoryview(self.result)[:_RENDERED_BYTES].tobytes().decode(errors="replace"))
         else:
-            text = spell(json.loads(self.masked_result or ""))
+            text = render(json.loads(self.masked_result or ""))
         return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
 
     @property

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from runmeter._journal.entries import TOP, EntryType, Record
+from runmeter._journal.entries import TOP, EntryType, RecordedCall
 from runmeter._journal.matching import NEW, Call
-from runmeter._journal.writer import Journal
+from runmeter._journal.writer import JournalWriter
 from runmeter._recording import failures
 from runmeter._recording.steps import Step
 from runmeter._recording.values import cut, valid_text
@@ -13,12 +13,12 @@ from runmeter_schemas.masking import mask
 
 
 class JournaledStep(Step):
-    journal: Journal | None = None
+    journal: JournalWriter | None = None
     number = 0  # of its `start` entry
     scope = NEW  # its record, beneath which the calls that it makes are looked up
 
 
-def enclosing(journal: Journal, here: Step) -> tuple[int, int]:
+def enclosing(journal: JournalWriter, here: Step) -> tuple[int, int]:
     """The `start` entry and the record of the innermost task around a step."""
     step: Step | None = here
     while step:
@@ -34,12 +34,12 @@ def enclosing(journal: Journal, here: Step) -> tuple[int, int]:
 
 
 def note(
-    journal: Journal,
+    journal: JournalWriter,
     kind: EntryType,
     call: Call,
     path: str,
     parent: int,
-    record: Record | None,
+    record: RecordedCall | None,
     run: str | None,
 ) -> int:
     return journal.append(
@@ -60,7 +60,9 @@ def failure(event: Event, error: BaseException | None) -> dict[str, Any]:
     return {"message": mask(cut(event.message or event.status or "", 8000)), "traceback": trace}
 
 
-def close(journal: Journal, number: int, event: Event, error: BaseException | None, **finish: Any) -> None:
+def close(
+    journal: JournalWriter, number: int, event: Event, error: BaseException | None, **finish: Any
+) -> None:
     """Returns once the entry is on the disk. `finish` holds the fields to write on success."""
     outcome = None if event.status == "success" else failure(event, error)
     with journal:

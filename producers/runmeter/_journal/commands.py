@@ -6,16 +6,16 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from runmeter._journal.entries import Header
-from runmeter._process.lifetime import is_worker
-from runmeter._recording import job_secrets
+from runmeter._journal.entries import JournalHeader
+from runmeter._process import job_secrets
+from runmeter._recording.lifetime import is_worker
 from runmeter._recording.values import valid_text
 from runmeter_schemas.masking import mask_command
 
 
-def note_command(header: Header) -> None:
+def note_command(header: JournalHeader) -> None:
     """Secrets stay out of the journal, so a command that holds one has to be given again."""
-    header.cwd = _first_folder()
+    header.cwd = first_folder()
     if is_worker() or hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-"]):
         return
     command = [sys.executable, *sys.orig_argv[1:]]
@@ -24,7 +24,7 @@ def note_command(header: Header) -> None:
 
 
 @cache
-def _first_folder() -> str | None:
+def first_folder() -> str | None:
     """Where the process began, which a job may have left since. Python keeps traces of it."""
     main = sys.modules.get("__main__")
     file = getattr(main, "__file__", None) or ""
@@ -36,6 +36,3 @@ def _first_folder() -> str | None:
     with suppress(OSError):
         return valid_text(Path.cwd())
     return None
-
-
-_first_folder()  # tasks are usually defined before a job moves

@@ -98,7 +98,7 @@ class _Search:
         self._owners: list[type | ModuleType] = []
         self._names: set[str] = set()
         self._taken: dict[tuple[str, int], Any] = {}  # holding each value keeps its id from being reused
-        self._sources = unloaded.Sources(package)
+        self._unloaded = unloaded.UnloadedModules(package)
         self._facts: defaultdict[str, set[str]] = defaultdict(set)
 
     def finish(self) -> dict[str, str]:
@@ -109,7 +109,7 @@ class _Search:
             known = len(self._names)
             for owner in self._owners:
                 self._take_members(owner)
-            for name, fact in self._sources.definitions_of(self._names):
+            for name, fact in self._unloaded.definitions_of(self._names):
                 self._facts[name].add(fact)
         return {name: digest(" ".join(sorted(facts))) for name, facts in sorted(self._facts.items())}
 
@@ -123,7 +123,7 @@ class _Search:
         for name in sorted(names.globals & scope.keys()):
             self._take(scope.get("__name__"), name, scope[name])
         for module in names.imports:
-            self._sources.add(module, scope.get("__package__"))
+            self._unloaded.add(module, scope.get("__package__"))
         return True
 
     def _visit(self, found: Any) -> None:
@@ -168,7 +168,7 @@ class _Search:
             return
         self._taken[key] = value
         if type(value).__name__ == "lazy_import":  # its text names the module, and resolving it would import
-            self._sources.add(repr(value).split("'")[1], None)
+            self._unloaded.add(repr(value).split("'")[1], None)
             return
         fact, found = _describe(value, self._package)
         self.pending += found

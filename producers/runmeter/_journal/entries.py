@@ -31,7 +31,7 @@ _SEAL = re.compile(rb',"crc":"([0-9a-f]{8})"}\s*\Z')
 _encode = msgspec.json.Encoder().encode
 
 
-class Header(Struct, omit_defaults=True):
+class JournalHeader(Struct, omit_defaults=True):
     format: int
     gaps: int  # becomes 1, in place, once an entry could not be written
     ts: Annotated[datetime, Meta(tz=True)]
@@ -56,7 +56,7 @@ class Header(Struct, omit_defaults=True):
         return self.attempts[0] if self.attempts else self.run
 
 
-class Record(Struct, omit_defaults=True, gc=False):
+class RecordedCall(Struct, omit_defaults=True, gc=False):
     """A call that an earlier attempt made. With no result, it is to run again."""
 
     id: int
@@ -72,7 +72,7 @@ class Record(Struct, omit_defaults=True, gc=False):
     result: Raw = NO_RESULT
 
 
-class Entry(Struct, omit_defaults=True, gc=False):
+class JournalEntry(Struct, omit_defaults=True, gc=False):
     n: int
     type: EntryType
     ts: Annotated[datetime, Meta(tz=True)]
@@ -93,24 +93,24 @@ class Entry(Struct, omit_defaults=True, gc=False):
 
 
 class Contents(NamedTuple):
-    header: Header
-    records: list[Record]
-    entries: list[Entry]
+    header: JournalHeader
+    records: list[RecordedCall]
+    entries: list[JournalEntry]
 
 
 class _Versioned(Struct):
     format: int
 
 
-Line = TypeVar("Line", bound=Struct)
+S = TypeVar("S", bound=Struct)
 
 
-def seal(line: Header | Record | Entry) -> bytes:
+def seal(line: JournalHeader | RecordedCall | JournalEntry) -> bytes:
     body = _encode(line)[:-1]
     return b'%b,"crc":"%08x"}\n' % (body, zlib.crc32(body))
 
 
-def seal_all(header: Header, records: list[Record]) -> Iterator[bytes]:
+def seal_all(header: JournalHeader, records: list[RecordedCall]) -> Iterator[bytes]:
     yield seal(header)
     latest: dict[str, Uses | None] = {}
     for record in records:
@@ -118,7 +118,7 @@ def seal_all(header: Header, records: list[Record]) -> Iterator[bytes]:
         latest[record.task] = record.uses
 
 
-class Reader:
+class JournalParser:
     """Takes a journal's lines in order, all at once or as they are written."""
 
     def __init__(self, path: Path) -> None:
@@ -128,17 +128,17 @@ class Reader:
         self.uses: dict[str, Uses] = {}  # the latest of each task
         self.last = 1  # the number of the last entry
 
-    def header(self, lines: Iterator[bytes]) -> Header:
+    def header(self, lines: Iterator[bytes]) -> JournalHeader:
         for line in self._whole(lines):
             if (found := self._decode(line, _Versioned).format) != FORMAT:
                 raise JournalError(f"{self.path} has format {found}, which needs a newer runmeter")
-            return self._decode(line, Header)
+            return self._decode(line, JournalHeader)
         raise JournalError(f"{self.path} is not a journal: it has no whole first line")
 
-    def records(self, lines: Iterator[bytes], count: int) -> list[Record]:
+    def records(self, lines: Iterator[bytes], count: int) -> list[RecordedCall]:
         records = []
         for number, line in zip(range(1, count + 1), self._whole(lines), strict=False):
-            records.append(record := self._decode(line, Record))
+            records.append(record := self._decode(line, RecordedCall))
             record.uses = self.uses_of(record)
             if record.id != number or not 0 <= record.parent < number:
                 raise self._damage(f"record {number} is missing or misplaced")
@@ -146,15 +146,15 @@ class Reader:
             raise self._damage(f"it holds {len(records)} of its {count} records")
         return records
 
-    def entries(self, lines: Iterator[bytes]) -> Iterator[Entry]:
+    def entries(self, lines: Iterator[bytes]) -> Iterator[JournalEntry]:
         for line in self._whole(lines):
-            entry = self._decode(line, Entry)
+            entry = self._decode(line, JournalEntry)
             if entry.n != self.last + 1:
                 raise self._damage(f"entry {entry.n} follows entry {self.last}")
             self.last, entry.uses = entry.n, self.uses_of(entry)
             yield entry
 
-    def uses_of(self, line: Record | Entry) -> Uses:
+    def uses_of(self, line: RecordedCall | JournalEntry) -> Uses:
         """Call it for each line in turn."""
         if line.uses is not None:
             self.uses[line.task] = line.uses
@@ -172,7 +172,7 @@ class Reader:
                 self.lines += 1
                 raise self._damage("its checksum is wrong or missing")
 
-    def _decode(self, line: bytes, kind: type[Line]) -> Line:
+    def _decode(self, line: bytes, kind: type[S]) -> S:
         try:
             return msgspec.json.decode(line, type=kind)
         except (ValueError, RecursionError) as error:
@@ -183,6 +183,6 @@ class Reader:
 
 
 def parse(path: Path, source: Iterable[bytes]) -> Contents:
-    reader, lines = Reader(path), iter(source)
-    header = reader.header(lines)
-    return Contents(header, reader.records(lines, header.records), list(reader.entries(lines)))
+    parser, lines = JournalParser(path), iter(source)
+    header = parser.header(lines)
+    return Contents(header, parser.records(lines, header.records), list(parser.entries(lines)))

@@ -9,7 +9,6 @@ import io
 import linecache
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -34,7 +33,6 @@ UNKNOWN = "?"  # it holds data that cannot be looked at, such as a generator's
 _SCALARS = frozenset((type(None), bool, int, float, str, complex, range, Decimal, UUID, date, timedelta))
 # The file name under which the job's source is parsed again, so that its warnings are not printed again.
 REPARSED = "<reparsed>"
-warnings.filterwarnings("ignore", module=REPARSED)
 
 _STARTED = clock()
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runmeter._delivery.segments import set_lock
-from runmeter._journal.entries import Contents, Header, Reader, parse
+from runmeter._journal.entries import Contents, JournalHeader, JournalParser, parse
 from runmeter._journal.errors import JournalError
 from runmeter_common.descriptors import GuardedFile, open_private
 from runmeter_common.settings import Settings
@@ -61,12 +61,12 @@ def read(path: Path) -> Contents:
         return parse(path, lines)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> JournalHeader:
     with _lines(path) as lines:
-        return Reader(path).header(lines)
+        return JournalParser(path).header(lines)
 
 
-def live_headers(folder: Path) -> Iterator[tuple[Path, Header]]:
+def live_headers(folder: Path) -> Iterator[tuple[Path, JournalHeader]]:
     for path in folder.glob(f"*{SUFFIX}"):
         with suppress(JournalError):  # another run's trouble is not this one's
             yield path, read_header(path)
@@ -109,7 +109,7 @@ def _starts_nested_run(path: Path, run: str) -> bool:
     return False
 
 
-def latest_attempt(folder: Path, path: Path, header: Header) -> tuple[Path, Header]:
+def latest_attempt(folder: Path, path: Path, header: JournalHeader) -> tuple[Path, JournalHeader]:
     later = [(path, other) for path, other in live_headers(folder) if header.run in other.attempts]
     path, header = max(later, key=lambda found: len(found[1].attempts), default=(path, header))
     # Passing over a later attempt that cannot be read would repeat what it finished.
@@ -120,7 +120,7 @@ def latest_attempt(folder: Path, path: Path, header: Header) -> tuple[Path, Head
     return path, header
 
 
-def retire(folder: Path, header: Header, keep: bool) -> None:
+def retire(folder: Path, header: JournalHeader, keep: bool) -> None:
     """Oldest first, so that an interruption cannot leave a failure without the success that resolved it."""
     for run in [*header.attempts, header.run]:
         path = folder / f"{run}{SUFFIX}"
@@ -157,7 +157,7 @@ def durably(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-class Lock:
+class ChainLock:
     """Held on a chain of attempts, in one role. The system releases it however the process ends."""
 
     def __init__(self, folder: Path, chain: str, role: str) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from runmeter._journal.entries import TOP, Contents, Entry, Record
+from runmeter._journal.entries import TOP, Contents, JournalEntry, RecordedCall
 from runmeter._journal.matching import call_key, is_named
 
 
-def inherit(contents: Contents, before: int | None = None) -> list[Record]:
+def inherit(contents: Contents, before: int | None = None) -> list[RecordedCall]:
     """Every call that is known, parents first. With `before`, only what happened before that entry."""
     header, inherited, entries = contents
     if before is not None:
@@ -23,7 +23,7 @@ def inherit(contents: Contents, before: int | None = None) -> list[Record]:
             parent = successor.get(record.parent, -record.parent)
             spare = record.spare or is_named(record.task, header.rerun)
             calls[-record.id] = replace(record, parent=parent, spare=spare)
-    numbers, records = {TOP: TOP}, list[Record]()
+    numbers, records = {TOP: TOP}, list[RecordedCall]()
     for key, call in calls.items():
         if call.parent in numbers:
             numbers[key] = len(records) + 1
@@ -31,12 +31,12 @@ def inherit(contents: Contents, before: int | None = None) -> list[Record]:
     return records
 
 
-def _calls(contents: Contents, entries: list[Entry]) -> dict[int, Record]:
-    calls: dict[int, Record] = {}
+def _calls(contents: Contents, entries: list[JournalEntry]) -> dict[int, RecordedCall]:
+    calls: dict[int, RecordedCall] = {}
     failed: dict[Hashable, int] = {}
     for entry in entries:
         if entry.type in ("start", "reused"):
-            call = calls[entry.n] = Record(
+            call = calls[entry.n] = RecordedCall(
                 0, entry.task, entry.step, entry.parent, entry.args, entry.code, entry.uses, entry.run
             )
             if entry.type == "reused" and 0 < entry.record <= len(contents.records):

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
 from runmeter._journal import results
-from runmeter._journal.entries import Header, Record, Uses
+from runmeter._journal.entries import JournalHeader, RecordedCall, Uses
 from runmeter._journal.fingerprints import UNKNOWN
 
 PATIENCE_S = 3.0
@@ -31,7 +31,7 @@ class Call(NamedTuple):
 
 class Decision(NamedTuple):
     action: Literal["run", "reuse", "wait", "stop"]
-    record: Record | None = None
+    record: RecordedCall | None = None
     value: Any = None  # the result to reuse, or why to stop
 
 
@@ -39,7 +39,7 @@ def call_key(task: str, args: dict[str, str]) -> Hashable:
     return task, frozenset(args.items())
 
 
-def _with_finished_work(records: list[Record]) -> set[int]:
+def _with_finished_work(records: list[RecordedCall]) -> set[int]:
     """The records that have a result, or have one beneath them."""
     found: set[int] = set()
     for record in reversed(records):
@@ -66,16 +66,18 @@ def is_named(task: str, patterns: Collection[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-class Records:
-    def __init__(self, header: Header, records: list[Record]) -> None:
+class CallMatcher:
+    def __init__(self, header: JournalHeader, records: list[RecordedCall]) -> None:
         self._header, self._records = header, records
         self._claimed: set[int] = set()
         self._valuable = _with_finished_work(records)
         self._progress_at = 0.0
         self._waiting_since: dict[Hashable, float] = {}
         self._waited_out: set[Hashable] = set()
-        self._children: defaultdict[int, list[Record]] = defaultdict(list)
-        self._queues: defaultdict[Hashable, list[Record]] = defaultdict(list)  # each with its first last
+        self._children: defaultdict[int, list[RecordedCall]] = defaultdict(list)
+        self._queues: defaultdict[Hashable, list[RecordedCall]] = defaultdict(
+            list
+        )  # each with its first last
         for record in reversed(records):
             self._children[record.parent].append(record)
             self._queues[record.parent, call_key(record.task, record.args)].append(record)
@@ -91,7 +93,7 @@ class Records:
         self._claimed.add(record)
         self._progress_at = time.monotonic()
 
-    def unreached(self) -> list[Record]:
+    def unreached(self) -> list[RecordedCall]:
         """Finished calls that this attempt was expected to make, and has not."""
         missed = (one for one in self._records if one.result and not (one.spare or one.id in self._claimed))
         return [one for one in missed if not one.parent or self._ran_again(one.parent)]
@@ -117,7 +119,7 @@ class Records:
     def _ran_again(self, record: int) -> bool:
         return record in self._claimed and not self._records[record - 1].result
 
-    def _first(self, key: Hashable) -> Record | None:
+    def _first(self, key: Hashable) -> RecordedCall | None:
         queue = self._queues.get(key)
         while queue and queue[-1].id in self._claimed:
             queue.pop()
@@ -129,7 +131,7 @@ class Records:
             self._waited_out.add(group)
         return group not in self._waited_out
 
-    def _judge(self, call: Call, record: Record) -> Decision:
+    def _judge(self, call: Call, record: RecordedCall) -> Decision:
         if not record.result:
             return Decision("run", record)
         changes = dict(self._changes(call, record))
@@ -151,7 +153,7 @@ class Records:
             problem = f"task {call.task} finished before, but its result cannot be restored: {error}"
             return Decision("stop", record, f"{problem}. Add `--rerun {call.task}` to run it")
 
-    def _changes(self, call: Call, record: Record) -> Iterator[tuple[str, str]]:
+    def _changes(self, call: Call, record: RecordedCall) -> Iterator[tuple[str, str]]:
         inside = list(self._finished_inside(record))
         changed = _changed_uses(record.uses, call.uses)
         # What the tasks inside it use is theirs to answer for.
@@ -174,7 +176,7 @@ class Records:
             elif used := [name for name in changed if name in (inner.uses or ())]:
                 yield inner.task, f"{_listing(used)}, and task {call.task} holds its result"
 
-    def _finished_inside(self, record: Record) -> Iterator[Record]:
+    def _finished_inside(self, record: RecordedCall) -> Iterator[RecordedCall]:
         inside = list(self._children.get(record.id, ()))
         while inside:
             inner = inside.pop()

@@ -14,11 +14,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runmeter._journal import folder
-from runmeter._journal.attempts import RUNNING
-from runmeter._journal.entries import Contents, Header, Record, seal_all
+from runmeter._journal.attempts import RUNNING, journals
+from runmeter._journal.entries import Contents, JournalHeader, RecordedCall, seal_all
 from runmeter._journal.errors import JournalError, ReplayStopped
 from runmeter._journal.inheriting import inherit
-from runmeter._recording.context import REPLAY_VARIABLE
+from runmeter._process.context import REPLAY_VARIABLE
 from runmeter_common.diagnostics import warn_once
 from runmeter_common.settings import Settings
 
@@ -85,12 +85,12 @@ def replay(
 
 
 @contextmanager
-def _exclusive(home: Path, header: Header) -> Iterator[None]:
-    with closing(folder.Lock(home, header.chain, "being replayed")):
+def _exclusive(home: Path, header: JournalHeader) -> Iterator[None]:
+    with closing(folder.ChainLock(home, header.chain, "being replayed")):
         # The job of a replay that was killed may yet start. It must find nothing to take over.
         for abandoned in home.glob(f".{header.chain}.*.prepared"):
             abandoned.unlink(missing_ok=True)
-        folder.Lock(home, header.chain, RUNNING).close()
+        folder.ChainLock(home, header.chain, RUNNING).close()
         yield
 
 
@@ -105,7 +105,7 @@ def _check(path: Path, contents: Contents, from_entry: int | None) -> None:
         warn_once("some entries of this journal could not be written, so tasks that finished may run again")
 
 
-def _recorded_command(path: Path, header: Header) -> list[str]:
+def _recorded_command(path: Path, header: JournalHeader) -> list[str]:
     status = path.stat()
     if not header.command:
         raise JournalError("the run began in a session or a worker, so give the job's command after `--`")
@@ -122,8 +122,8 @@ def _recorded_command(path: Path, header: Header) -> list[str]:
 
 
 def _next_header(
-    source: Header, latest: Header, records: int, reuse: Sequence[str], rerun: Sequence[str]
-) -> Header:
+    source: JournalHeader, latest: JournalHeader, records: int, reuse: Sequence[str], rerun: Sequence[str]
+) -> JournalHeader:
     return replace(
         latest,
         gaps=source.gaps,
@@ -138,7 +138,7 @@ def _next_header(
 
 
 @contextmanager
-def _prepared(home: Path, header: Header, records: list[Record]) -> Iterator[Path]:
+def _prepared(home: Path, header: JournalHeader, records: list[RecordedCall]) -> Iterator[Path]:
     """The next attempt's journal, which the job takes over by renaming it."""
     path = home / f".{header.chain}.{header.run}.prepared"
     with folder.durably(path) as file:
@@ -157,6 +157,7 @@ def _was_stopped(home: Path, run_id: str) -> bool:
 
 def _execute(command: Command, cwd: str | None, prepared: Path) -> int:
     if callable(command):
+        journals.attach()
         os.environ[REPLAY_VARIABLE] = str(prepared)
         try:
             command()

@@ -174,17 +174,17 @@ def _as_plain_rows(items: list[Any]) -> msgspec.Raw | None:
     return None
 
 
-def spell(plain: Any) -> str:
+def render(plain: Any) -> str:
     """A stored result, decoded from JSON, much as Python would print it."""
     if type(plain) is list:
-        return f"[{', '.join(map(spell, plain))}]"
+        return f"[{', '.join(map(render, plain))}]"
     if type(plain) is not dict:
         return repr(plain)
     if plain.keys() == {"$", "value"}:
         if plain["$"] == "tuple" and type(items := plain["value"]) is list:
-            return f"({', '.join(map(spell, items))}{',' * (len(items) == 1)})"
-        return f"{str(plain['$']).rpartition(':')[2]}({spell(plain['value'])})"
-    return "{" + ", ".join(f"{key!r}: {spell(item)}" for key, item in plain.items()) + "}"
+            return f"({', '.join(map(render, items))}{',' * (len(items) == 1)})"
+        return f"{str(plain['$']).rpartition(':')[2]}({render(plain['value'])})"
+    return "{" + ", ".join(f"{key!r}: {render(item)}" for key, item in plain.items()) + "}"
 
 
 def _restore(plain: Any) -> Any:
@@ -195,8 +195,8 @@ def _restore(plain: Any) -> Any:
     if "$" not in plain:
         return {key: _restore(item) for key, item in plain.items()}
     name, value = plain["$"], _restore(plain["value"])
-    if reader := _READERS.get(name):
-        return reader(value)
+    if parser := _READERS.get(name):
+        return parser(value)
     if kind := _own_class(name):
         return _build(kind, value)
     raise Unstorable(f"the job has not defined or imported a dataclass, named tuple or enum {name}")

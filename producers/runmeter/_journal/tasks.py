@@ -15,16 +15,15 @@ from typing import Any, NoReturn, TypeVar, cast, overload
 from msgspec import Raw
 
 from runmeter._journal import calls, dependencies, fingerprints, results
-from runmeter._journal.attempts import check_outsider, journal_of, parameters_of
+from runmeter._journal.attempts import check_outsider, journals
 from runmeter._journal.entries import Uses
 from runmeter._journal.errors import JournalError, ReplayStopped
 from runmeter._journal.matching import NEW, PARAMETER, Call, Decision, defined, is_named
-from runmeter._journal.writer import Journal
-from runmeter._process.lifetime import is_worker
-from runmeter._recording import context
-from runmeter._recording.context import REPLAY_VARIABLE
+from runmeter._journal.writer import JournalWriter
+from runmeter._process.context import REPLAY_VARIABLE
 from runmeter._recording.decorating import run_within
-from runmeter._recording.runs import Run
+from runmeter._recording.lifetime import is_worker
+from runmeter._recording.steps import BaseRun, current
 from runmeter._recording.values import valid_text
 from runmeter_common.diagnostics import never_raise, warn_once
 from runmeter_schemas.events import Event
@@ -49,6 +48,7 @@ def task(function: Any = None, /, *, name: str | None = None, ignore: Collection
         return functools.partial(task, name=function or name, ignore=ignore)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(task(name=name, ignore=ignore)(function.__func__))
+    journals.attach()
     return _wrap(_Task(function, name, [ignore] if isinstance(ignore, str) else ignore), function)
 
 
@@ -60,7 +60,7 @@ class _Task:
         self.step_name = name or own_name.rpartition(".")[2]
         self.package = (getattr(named, "__module__", None) or "").partition(".")[0]
         self.function, self.ignore = function, ignore
-        self._uses: weakref.WeakKeyDictionary[Journal, dict[frozenset[int], Uses]] = (
+        self._uses: weakref.WeakKeyDictionary[JournalWriter, dict[frozenset[int], Uses]] = (
             weakref.WeakKeyDictionary()
         )
         self.code = ""
@@ -86,7 +86,7 @@ class _Task:
     def fingerprint(self, arguments: dict[str, Any], code: list[Any] | None = None) -> dict[str, str]:
         return {name: fingerprints.of_value(value, self.package, code) for name, value in arguments.items()}
 
-    def uses(self, journal: Journal, run: Run, passed: list[Any]) -> Uses:
+    def uses(self, journal: JournalWriter, run: BaseRun, passed: list[Any]) -> Uses:
         """`passed` are the classes and functions among the arguments. Each set is searched once in a run."""
         distinct = {id(one.__code__ if type(one) is FunctionType else one): one for one in passed}
         known = self._uses.setdefault(journal, {})
@@ -96,21 +96,21 @@ class _Task:
                 found = dependencies.of_task(self.function, distinct.values(), self.package)
             kept = {valid_text(name): found[name] for name in found if not is_named(name, self.ignore)}
             known[key] = kept or {self.name: self.code}  # as empty would mean unknown
-        parameters = parameters_of(run, journal).items()
+        parameters = journals.parameters_of(run, journal).items()
         return known[key] | {
             PARAMETER + name: one for name, one in parameters if name.partition(" of ")[0] not in self.ignore
         }
 
 
-class _Execution(calls.JournaledStep):
+class _TaskStep(calls.JournaledStep):
     result: Any = _NOTHING
     is_reused = False
     _error: BaseException | None = None
 
     def __init__(self, task: _Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        here = context.current()
+        here = current()
         super().__init__(task.step_name, here)
-        self.journal = journal = journal_of(here.run)
+        self.journal = journal = journals.journal_of(here.run)
         if REPLAY_VARIABLE in os.environ and not (journal and journal.header.attempts):
             check_outsider(task.name, here.run)
         if journal:
@@ -127,7 +127,7 @@ class _Execution(calls.JournaledStep):
             return True
         with never_raise("journal a task"), journal:
             if not journal.halted:
-                decision = journal.records.decide(self._call, concurrent)
+                decision = journal.matcher.decide(self._call, concurrent)
                 if decision.action == "wait":
                     return False
                 self._follow(journal, decision)
@@ -135,7 +135,7 @@ class _Execution(calls.JournaledStep):
             _halt(journal.halted)
         return True
 
-    def _follow(self, journal: Journal, decision: Decision) -> None:
+    def _follow(self, journal: JournalWriter, decision: Decision) -> None:
         call, record = self._call, decision.record
         if decision.action == "stop":
             message = f"replay stopped: {decision.value}"
@@ -186,8 +186,8 @@ def _halt(message: str) -> NoReturn:
 
 
 def _wrap(task: _Task, function: F) -> F:
-    def settled(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Execution:
-        step = _Execution(task, args, kwargs)
+    def settled(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _TaskStep:
+        step = _TaskStep(task, args, kwargs)
         concurrent = threading.current_thread() is not threading.main_thread() or is_worker()
         while not step.is_settled(concurrent):
             time.sleep(_POLL_S)
@@ -200,9 +200,9 @@ def _wrap(task: _Task, function: F) -> F:
             return step.result
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        step = _Execution(task, args, kwargs)
+        step = _TaskStep(task, args, kwargs)
         while not step.is_settled(concurrent=True):
-            import asyncio
+            import asyncio  # slow to load, and loaded already if this is reached
 
             await asyncio.sleep(_POLL_S)
         with step:

@@ -20,7 +20,7 @@ class _Statement(NamedTuple):
     fingerprint: str
 
 
-class Sources:
+class UnloadedModules:
     def __init__(self, package: str) -> None:
         self._package = package
         self._files: dict[str, Path] = {}

@@ -9,43 +9,45 @@ from pathlib import Path
 from typing import Any
 
 from runmeter._delivery.segments import set_lock
-from runmeter._journal.entries import Entry, EntryType, Reader, seal
+from runmeter._journal.entries import EntryType, JournalEntry, JournalParser, seal
 from runmeter._journal.errors import JournalError
-from runmeter._journal.folder import Lock, sync_folder
-from runmeter._journal.matching import Records
-from runmeter._recording.runs import Run
+from runmeter._journal.folder import ChainLock, sync_folder
+from runmeter._journal.matching import CallMatcher
+from runmeter._process import hooks
+from runmeter._recording.steps import BaseRun
 from runmeter._recording.values import to_json
 from runmeter_common.descriptors import GuardedFile
 from runmeter_common.diagnostics import never_raise, warn_once
 from runmeter_schemas.events import Event
 
 _sync_data = getattr(os, "fdatasync", os.fsync)
-_open: "weakref.WeakSet[Journal]" = weakref.WeakSet()
+_open: "weakref.WeakSet[JournalWriter]" = weakref.WeakSet()
 
 
-class Journal:
+class JournalWriter:
     """Hold it with `with` to append. That first takes in what other processes have appended."""
 
-    def __init__(self, path: Path, run: Run, lock: Lock | None = None) -> None:
+    def __init__(self, path: Path, run: BaseRun, lock: ChainLock | None = None) -> None:
         self.path, self.run, self.lock = path, weakref.ref(run), lock
-        self.in_flight: dict[int, Entry] = {}
+        self.in_flight: dict[int, JournalEntry] = {}
         self.halted: str | None = None
         self.last_error: str | None = None
         self.has_failed_child = self.has_ended = False
-        self._reader = Reader(path)
+        self._parser = JournalParser(path)
         with path.open("rb") as lines:
-            self.header = self._reader.header(lines)
-            self.records = Records(self.header, self._reader.records(lines, self.header.records))
+            self.header = self._parser.header(lines)
+            self.matcher = CallMatcher(self.header, self._parser.records(lines, self.header.records))
         self._file = GuardedFile(path, "r+")
         self._turn = threading.RLock()
         self._depth = 0
         self._is_listed = False  # whether the file's name is safely in its folder
         self._is_announced = lock is None
         _open.add(self)
+        hooks.after_fork(_after_fork)
 
     @property
     def length(self) -> int:
-        return self._reader.last
+        return self._parser.last
 
     def __enter__(self) -> None:
         self._turn.acquire()
@@ -53,7 +55,7 @@ class Journal:
         try:
             if self._depth == 1 and not self.has_ended:
                 set_lock(self._file, True, wait=True)
-                if self._file.seek(0, os.SEEK_END) != self._reader.offset:
+                if self._file.seek(0, os.SEEK_END) != self._parser.offset:
                     self._catch_up()
         except (OSError, JournalError) as error:
             self._note_gap(error)
@@ -76,18 +78,18 @@ class Journal:
         """Returns the entry's number, or 0 if it could not be written."""
         if self.has_ended or self._depth > 1:  # deeper, a signal's handler has interrupted an append
             return 0
-        entry = Entry(self.length + 1, kind, datetime.now(UTC), **fields)
-        if entry.uses == self._reader.uses.get(entry.task):
+        entry = JournalEntry(self.length + 1, kind, datetime.now(UTC), **fields)
+        if entry.uses == self._parser.uses.get(entry.task):
             entry.uses = None
         line = seal(entry)
         try:
-            self._write(line, self._reader.offset)
+            self._write(line, self._parser.offset)
         except OSError as error:
             self._note_gap(error)
             entry.n = 0
         else:
-            self._reader.offset, self._reader.last = self._reader.offset + len(line), entry.n
-            self._reader.uses_of(entry)
+            self._parser.offset, self._parser.last = self._parser.offset + len(line), entry.n
+            self._parser.uses_of(entry)
             self._send_outline(entry)
         self._observe(entry)
         return entry.n
@@ -112,14 +114,14 @@ class Journal:
             data = data[self._file.write(data) :]
 
     def _catch_up(self) -> None:
-        self._file.seek(self._reader.offset)
-        for entry in self._reader.entries(io.BytesIO(self._file.readall())):
+        self._file.seek(self._parser.offset)
+        for entry in self._parser.entries(io.BytesIO(self._file.readall())):
             self._observe(entry)
-        self._file.truncate(self._reader.offset)  # what a killed worker or a full disk left unfinished
+        self._file.truncate(self._parser.offset)  # what a killed worker or a full disk left unfinished
 
-    def _observe(self, entry: Entry) -> None:
+    def _observe(self, entry: JournalEntry) -> None:
         if entry.record:
-            self.records.claim(entry.record)
+            self.matcher.claim(entry.record)
         if entry.type == "start":
             self.in_flight[entry.n] = entry
             return
@@ -137,7 +139,7 @@ class Journal:
             with never_raise("mark the journal as incomplete"):
                 self._write(seal(self.header), 0)  # the same length, so it needs no more room
 
-    def _send_outline(self, entry: Entry) -> None:
+    def _send_outline(self, entry: JournalEntry) -> None:
         if not (run := self.run()) or (entry.n == 2 and entry.type == "end"):  # it called no task
             return
         emitter = run.emitter
@@ -151,10 +153,9 @@ class Journal:
             "from_run": entry.type == "reused" and entry.run,
         }
         data = to_json({name: fact for name, fact in facts.items() if fact})
-        ts = _microseconds(entry.ts)
-        emitter.emit(
-            Event(0, ts, "journal", entry.step, None, entry.message, entry.n, label=entry.type, data=data)
-        )
+        event = Event(0, _microseconds(entry.ts), "journal", step=entry.step, part=entry.n, label=entry.type)
+        event.message, event.data = entry.message, data
+        emitter.emit(event)
 
     def _after_fork(self) -> None:
         """A lock belongs to an open file, so the fork needs its own, and must not keep its parent's alive."""
@@ -177,7 +178,3 @@ def _microseconds(moment: datetime) -> int:
 def _after_fork() -> None:
     for journal in _open:
         journal._after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -1,1 +1,1 @@
-"""The job's process: its threads and children, its signals and its exit."""
+"""The job's process: its threads and children, its environment, its signals and its exit."""

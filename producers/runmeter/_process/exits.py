@@ -4,7 +4,7 @@ import builtins
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from runmeter._process.patches import Patches
@@ -64,9 +64,16 @@ def _monitor() -> bool:
 def _outermost_code() -> CodeType | None:
     """Of the main thread. A process of `multiprocessing` begins above that module's `_bootstrap`."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame and frame.f_back and frame.f_back.f_code.co_qualname != "BaseProcess._bootstrap":
+    while frame and frame.f_back and not _is_bootstrap(frame.f_back):
         frame = frame.f_back
     return frame.f_code if frame else None
+
+
+def _is_bootstrap(frame: FrameType) -> bool:
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
+        "multiprocessing.process",
+        "_bootstrap",
+    )
 
 
 def _on_unwind(_code: CodeType, _offset: int, error: BaseException) -> None:

@@ -87,15 +87,18 @@ class StopSignals:
         """Hold the signals back: Python forgets one that reaches a handler as a fork begins."""
         self._forking.blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _NUMBERS)
 
-    def after_fork_in_parent(self) -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.blocked)
+    def restore_mask(self) -> None:
+        if hasattr(
+            self._forking, "blocked"
+        ):  # not if these hooks were installed while the fork was under way
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.blocked)
 
     def after_fork_in_child(self) -> None:
         self._begin()
         try:
             self.release()
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.blocked)
+            self.restore_mask()
 
     def sleep(self, seconds: float) -> None:
         """Wait, unless a signal stops the process meanwhile."""
@@ -238,7 +241,7 @@ def _die(number: int) -> None:
 
 @cache
 def _c_api(name: str, result: str = "c_void_p") -> Callable[..., Any]:
-    import ctypes
+    import ctypes  # slow to load, so not before a run needs it
 
     function = ctypes.pythonapi[name]  # a copy, so that the job's own is not changed
     function.restype = getattr(ctypes, result)

@@ -31,7 +31,7 @@ in_use: "dict[Channel, Any]" = {}  # those of open runs and steps, outermost fir
 listeners: "list[Callable[[Channel, Event], None]]" = []
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     number: int
     time: datetime
     level: Level
@@ -141,7 +141,7 @@ class Channel:
     def descendants(self) -> "list[Channel]":
         return [channel for channel in _known() if channel is not self and channel._within(self)]
 
-    def lines(self, *, children: bool = True, since: int = 0) -> list[Line]:
+    def lines(self, *, children: bool = True, since: int = 0) -> list[LogLine]:
         """The buffered lines numbered `since` or later."""
         return [
             _line(number, channel, event)
@@ -200,13 +200,13 @@ def _known() -> Iterator[Channel]:
 
 def _exception_in(exc_info: object) -> BaseException | None:
     """`exc_info` is read as `logging` reads it."""
-    found = sys.exception() if exc_info is True else exc_info
+    found = sys.exc_info()[1] if exc_info is True else exc_info
     if isinstance(found, tuple) and len(found) == 3:
         found = found[1]
     return found if isinstance(found, BaseException) else None
 
 
-def _line(number: int, channel: Channel, event: Event) -> Line:
+def _line(number: int, channel: Channel, event: Event) -> LogLine:
     time = datetime.fromtimestamp(event.ts / 1e6, UTC)
     data = msgspec.json.decode(event.data) if event.data else None
-    return Line(number, time, event.level or "info", channel, event.message or "", event.code, data)
+    return LogLine(number, time, event.level or "info", channel, event.message or "", event.code, data)

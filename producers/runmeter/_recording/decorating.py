@@ -6,15 +6,15 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
+from runmeter._process import context
 from runmeter._process.patches import drop_own_frames
-from runmeter._recording import context
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def run_within(make: Callable[[], AbstractContextManager[Any]], function: F) -> F:
     """The block lasts as long as the work does: until a coroutine or a generator has finished."""
-    import inspect
+    import inspect  # slow to load, and a job may decorate nothing
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with make():

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import msgspec
 
 from runmeter._delivery.spool import Place, Spool
-from runmeter._recording import job_secrets
+from runmeter._process import job_secrets
 from runmeter._recording.values import MAX_LINE_BYTES, as_text, cut, to_json, valid_text
 from runmeter_common.diagnostics import let_through
 from runmeter_schemas.events import Event, Message, RunHeader
@@ -74,7 +74,8 @@ class Emitter:
         _emitters.add(self)
 
     def _begin(self, guest: bool) -> None:
-        self.number = int.from_bytes(os.urandom(8)) >> 1 or 1
+        self.number = int.from_bytes(os.urandom(8), "big") >> 1 or 1
+        self.parts = itertools.count(self.number >> 15)  # which no other emitter of the run will also draw
         self.guest = guest
         self.closing = guest  # any event may be the last, so each says how many were sent
         self.dropped = 0

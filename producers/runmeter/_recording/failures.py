@@ -18,23 +18,26 @@ class Die(Exception):
         self.code = code
 
 
-class Verdict(NamedTuple):
+class Ending(NamedTuple):
     status: Outcome
     message: str | None = None
     code: int | None = None
     label: str | None = None
 
 
-def verdict_on(error: BaseException) -> Verdict:
+Verdict = Ending
+
+
+def ending_of(error: BaseException) -> Ending:
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
             code = as_int(error.code or 0)
-            return Verdict("failure", f"exit code {code}", code) if code else Verdict("success")
-        return Verdict("failure", as_text(error.code), 1)
+            return Ending("failure", f"exit code {code}", code) if code else Ending("success")
+        return Ending("failure", as_text(error.code), 1)
     if isinstance(error, Die):
-        return Verdict("failure", as_text(error), as_int(error.code))
+        return Ending("failure", as_text(error), as_int(error.code))
     stopped = isinstance(error, KeyboardInterrupt | GeneratorExit) or type(error).__name__ == "CancelledError"
-    return Verdict("stopped" if stopped else "failure", headline(error))
+    return Ending("stopped" if stopped else "failure", headline(error))
 
 
 def headline(error: BaseException) -> str:
@@ -45,7 +48,7 @@ def headline(error: BaseException) -> str:
 
 
 def describe(error: BaseException) -> dict[str, str]:
-    import traceback
+    import traceback  # slow to load, and most runs log no exception
 
     try:
         trace = "".join(traceback.format_exception(error))

@@ -2,22 +2,32 @@
 
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 from runmeter._delivery.spool import HAS_GIL
-from runmeter._recording import job_secrets
-from runmeter._recording.emitter import boundary, now
+from runmeter._process import job_secrets
+from runmeter._recording.channels import Channel
+from runmeter._recording.emitter import Emitter, boundary, now
 from runmeter._recording.values import MAX_INT, MAX_LINE_BYTES, as_name, as_text, cut, to_json
 from runmeter_common.diagnostics import let_through
 from runmeter_schemas.events import Event
-
-if TYPE_CHECKING:
-    from runmeter._recording.steps import Step
 
 T = TypeVar("T")
 Bands = Mapping[str, tuple[float | None, float | None]]
 
 _WHOLE_NUMBERS = f"a meter holds whole numbers from 0 to {MAX_INT:,}"
+
+
+class _Metered(Protocol):
+    """The step that a meter belongs to."""
+
+    path: str
+    part: int
+    is_open: bool
+    log: Channel
+    emitter: Emitter
+
+    def meter(self, label: str) -> "Meter": ...
 
 
 class Meter:
@@ -32,7 +42,7 @@ class Meter:
         *("_owner", "_published", "_step", "emitter", "label"),
     )
 
-    def __init__(self, step: "Step", label: str) -> None:
+    def __init__(self, step: _Metered, label: str) -> None:
         self.label = label
         self.emitter = step.emitter
         self._step = step
@@ -197,7 +207,7 @@ class Meter:
     def _event(self, count: int) -> Event:
         step, count = self._step, _in_range(count)
         return Event(
-            0, now(), "meter", step.path, part=step.part, label=self.label, count=count, **self._facts
+            0, now(), "meter", step=step.path, part=step.part, label=self.label, count=count, **self._facts
         )
 
 
@@ -209,7 +219,7 @@ def _bound(value: Any) -> float | None:
     return value if value is None or type(value) is int else float(value)
 
 
-def _rejoin(step: "Step", label: str, facts: dict[str, Any]) -> Meter:
+def _rejoin(step: _Metered, label: str, facts: dict[str, Any]) -> Meter:
     meter = step.meter(label)
     if not facts.items() <= meter._facts.items():
         meter._note(**facts)

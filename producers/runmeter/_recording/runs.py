@@ -1,35 +1,42 @@
 """Runs: a job's outermost step, with an identity and a destination."""
 
-import importlib
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
-from typing import Any, Self, TypedDict, Unpack
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from runmeter._delivery import spools
-from runmeter._delivery.spool import Spool
-from runmeter._process import lifetime, propagation
-from runmeter._recording import job_secrets
+from runmeter._process import job_secrets
+from runmeter._process.context import Address
+from runmeter._recording import lifetime
 from runmeter._recording.channels import Channel
-from runmeter._recording.context import REPLAY_VARIABLE, Address
 from runmeter._recording.emitter import Emitter, boundary, now, set_overflows_aside
 from runmeter._recording.failures import AT_TERMINAL
 from runmeter._recording.levels import DEFAULT_RANK, rank_of
-from runmeter._recording.steps import Step
+from runmeter._recording.steps import BaseRun, Step, is_on, propagator
 from runmeter._recording.values import as_name, to_json
 from runmeter_common.diagnostics import never_raise, warn_once
 from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, RunHeader
 from runmeter_schemas.masking import mask_json, mask_name
 
-# Called as each run starts (before its header is fixed, so `id` and `options` may be changed)
-# and as it ends (with its last event, which may be changed too).
-on_start: "list[Callable[[Run], None]]" = []
-on_end: "list[Callable[[Run, Event], None]]" = []
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
 
-_MOST_JOINED = 256
+
+class Observer(Protocol):
+    def on_start(self, run: Run) -> None:
+        """Called before the run's header is fixed, so its `id` and `options` may be changed."""
+
+    def on_end(self, run: Run, event: Event) -> None:
+        """Called with the run's last event, which may be changed."""
+
+
+observers: set[Observer] = set()  # of every run in this process
 
 
 class RunOptions(TypedDict, total=False):
@@ -42,34 +49,16 @@ class RunOptions(TypedDict, total=False):
     keep_journals: bool | None
 
 
-class Run(Step):
+class Run(BaseRun):
     """One execution of a job. Started inside another run, in this process or a parent, it is a child."""
 
     source = "python"
-    id = ""
-    settings = Settings({})
-    capturing: Spool | None = None  # takes the events of this run and those beneath it, in a test
 
     def __init__(self, job: object, **options: Unpack[RunOptions]) -> None:
         super().__init__(job)
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             warn_once(f"a run has no option {min(unknown)!r}; it has {', '.join(RunOptions.__annotations__)}")
         self.options = options
-        self.run = self
-        self._open_steps: dict[Step, None] = {}
-        self._joined: dict[Address, Step] = {}  # where this stands in for another process's run
-
-    @property
-    def job(self) -> str:
-        return self.name
-
-    @property
-    def parent_id(self) -> str | None:
-        return self.emitter.header.parent_id
-
-    @property
-    def root_id(self) -> str:
-        return self.emitter.header.root_id or self.id
 
     def start(self) -> Self:
         self.parent = None
@@ -80,12 +69,12 @@ class Run(Step):
 
     def _watch(self) -> None:
         with never_raise("watch this process"):
-            lifetime.watch(self)
+            lifetime.watch(self, self._in_block)
         with never_raise("pass the run on"):
-            if _is_on(self.settings, "PROPAGATE", default="1"):
-                propagation.follow(self)
+            if is_on(self.settings, "PROPAGATE", default="1"):
+                propagator.follow(self, export=True)
 
-    def _another(self) -> "Run":
+    def _another(self) -> Run:
         return Run(self.name, **self.options)
 
     def _begin(self, parent: Step) -> None:
@@ -93,13 +82,14 @@ class Run(Step):
         self.parent, self.capturing = parent, parent.run.capturing
         spool = None
         with never_raise(f"record job {self.name!r}"):
+            lifetime.install_hooks()
             self.settings = Settings.load()
             spool = self.capturing or (spools.spool_for(self.settings) if self._is_wanted() else None)
             if spool:
                 job_secrets.refresh()
-        if REPLAY_VARIABLE in os.environ:  # the job may import its tasks only later
-            importlib.import_module("runmeter._journal.attempts")
-        self._call(on_start)
+        for observer in [*observers]:
+            with never_raise("begin the run's journal"):
+                observer.on_start(self)
         above = parent.address()
         self.emitter = Emitter(RunHeader(self.id), spool)  # to set aside what the header cannot have
         self.emitter = Emitter(self._header(above) or self.emitter.header, spool)
@@ -109,29 +99,26 @@ class Run(Step):
         self.emitter.emit(Event(0, self._began, "run_start", data=self._parameters()))
 
     def _finish(self, event: Event) -> None:
-        self._call(on_end, event)
+        for observer in [*observers]:
+            with never_raise("end the run's journal"):
+                observer.on_end(self, event)
         for step in list(self._open_steps):
             step.publish_meters(final=True)
         with never_raise("see why the run ends"):
-            if event.status == "stopped" and lifetime.stopped_at_terminal(self):
+            if event.status == "stopped" and lifetime.stopped_at_terminal(self, self._began / 1e6):
                 event.label = AT_TERMINAL
         event.kind = "run_end"
         self.emitter.closing = True
         self.emitter.emit(event)
         with never_raise("stop watching this process"):
             set_overflows_aside()
-            propagation.unfollow(self)
+            propagator.unfollow(self)
             lifetime.unwatch(self)
-
-    def _call(self, hooks: list[Callable[..., None]], *arguments: object) -> None:
-        for hook in hooks:
-            with never_raise(f"run {hook.__qualname__}"):
-                hook(self, *arguments)
 
     def _is_wanted(self) -> bool:
         patterns = (self.settings.get("JOBS") or "*").split(",")
-        return not _is_on(self.settings, "DISABLED") and any(
-            fnmatchcase(self.name, one.strip()) for one in patterns
+        return not is_on(self.settings, "DISABLED") and any(
+            fnmatchcase(self.name, pattern.strip()) for pattern in patterns
         )
 
     @boundary("a run's level")
@@ -174,67 +161,12 @@ class Run(Step):
         )
 
 
-def placeholder(capturing: Spool | None = None) -> Run:
-    """Stands where there is no run, so that library code can log and count regardless."""
-    run = _stand_in(RunHeader(""), None, DEFAULT_RANK)
-    run.capturing = capturing
-    return run
-
-
-def join(address: Address | None) -> Step:
-    """A step of another process, which this one can add to but not end."""
-    if address is None:
-        return NOWHERE
-    run = _joined_run(address.run_id, address.root_id, address.project, address.context, address.level)
-    if not address.step:
-        return run
-    if step := run._joined.get(address):
-        return step
-    # A step is forgotten only with its emitter, which must not count the same part from 0 again.
-    if len(run._joined) >= _MOST_JOINED:
-        _joined_run.cache_clear()
-    step = Step(address.step)
-    step._attach(run)
-    step.part, step.is_open = address.part, True
-    return run._joined.setdefault(address, step)
-
-
-@lru_cache(maxsize=64)
-def _joined_run(run_id: str, root_id: str, project: str | None, context: str | None, rank: int) -> Run:
-    settings, spool = Settings({}), None
-    with never_raise("join the parent run"):
-        settings = Settings.load()
-        spool = spools.spool_for(settings) if not _is_on(settings, "DISABLED") else None
-    run = _stand_in(RunHeader(run_id, root_id=root_id, project=project, context=context), spool, rank)
-    run.settings = settings
-    with never_raise("pass the run on"):
-        if spool and _is_on(settings, "PROPAGATE", default="1"):
-            propagation.follow(NOWHERE)  # for good, as this process cannot tell when the run ends
-    return run
-
-
-def _stand_in(header: RunHeader, spool: Spool | None, rank: int) -> Run:
-    run = Run("runmeter")
-    run.id, run.is_open = header.id, True
-    run.emitter = Emitter(header, spool, guest=True)
-    run.log = Channel(run.name, None, run.emitter, "", rank, None)
-    return run
-
-
-def _is_on(settings: Settings, name: str, default: str = "0") -> bool:
-    return (settings.get(name) or default).strip().lower() not in ("0", "false", "no", "off")
-
-
 @cache
 def _host_and_user() -> tuple[str | None, str | None]:
-    import getpass
+    import getpass  # slow to load, like the next, so not before a run needs them
     import socket
 
     user = None
     with suppress(KeyError, OSError, ImportError):  # a container's user may have no name
         user = getpass.getuser()
     return socket.gethostname(), user
-
-
-NOWHERE = placeholder()
-Step.run, Step.log, Step.emitter = NOWHERE, NOWHERE.log, NOWHERE.emitter

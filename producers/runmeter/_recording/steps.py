@@ -1,64 +1,71 @@
-"""Steps, and all that a run shares with them."""
+"""Steps, and which one is current.
 
-import itertools
+A process that another one started joins a step of that one, so the stand-ins for those are here too.
+"""
+
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from time import perf_counter_ns, time_ns
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from runmeter._recording import context, failures
+import msgspec
+
+from runmeter._delivery import spools
+from runmeter._delivery.spool import Spool
+from runmeter._process import context
+from runmeter._process.context import PARENT_VARIABLE, Address
+from runmeter._process.propagation import Propagator
+from runmeter._recording import failures, lifetime
 from runmeter._recording.channels import Channel, in_use
 from runmeter._recording.decorating import run_within
 from runmeter._recording.emitter import Emitter, boundary
-from runmeter._recording.failures import Die, Verdict
-from runmeter._recording.levels import TALEND_PRIORITIES
+from runmeter._recording.failures import Die, Ending
+from runmeter._recording.levels import DEFAULT_RANK, TALEND_PRIORITIES
 from runmeter._recording.meters import Bands, Meter
 from runmeter._recording.summaries import Summary
 from runmeter._recording.values import as_int, as_name, as_text
-from runmeter_schemas.events import Event, Outcome
+from runmeter_common.diagnostics import never_raise
+from runmeter_common.settings import Settings
+from runmeter_schemas.events import Event, Outcome, RunHeader
 
 if TYPE_CHECKING:
-    from runmeter._recording.runs import Run
+    from typing_extensions import Self
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SUCCESS = Verdict("success")
-
-
-def _new_parts() -> "itertools.count[int]":
-    """Numbers for executions, which no other process of the run will also draw."""
-    return itertools.count(int.from_bytes(os.urandom(6)))
-
-
-_parts = _new_parts()
+_SUCCESS = Ending("success")
+_MOST_JOINED = 256
 
 
 class Step:
     """A timed part of a run. Use it in `with` or `async with`, or as a decorator."""
 
-    # Until it begins, these three are those of `runs.NOWHERE`.
-    run: "Run"
+    # Until it begins, these three are those of `NOWHERE`.
+    run: BaseRun
     log: Channel
     emitter: Emitter
     path = ""  # the names from the outermost step inward, joined by "/"
     part = 0
     is_open = False
     status: Outcome | None = None
-    outer: "Step | None" = None  # where the calling code was before this began
-    _verdict = _SUCCESS
+    outer: Step | None = None  # where the calling code was before this began
+    _ending = _SUCCESS
     _in_block = False
 
-    def __init__(self, name: object, parent: "Step | None" = None) -> None:
+    def __init__(self, name: object, parent: Step | None = None) -> None:
         self.name = as_name(name)
         self.parent = parent
         self._meters: dict[str, Meter] = {}
 
-    def step(self, name: str) -> "Step":
+    def step(self, name: str) -> Step:
         return Step(name, self)
 
     def meter(
-        self, label: str, reference: "str | float | Meter | None" = None, bands: Bands | None = None
+        self, label: str, reference: str | float | Meter | None = None, bands: Bands | None = None
     ) -> Meter:
         """This step's meter of that label. `reference` and `bands` count the first time they are given."""
         if type(label) is not str or (meter := self._meters.get(label)) is None:
@@ -114,33 +121,37 @@ class Step:
             context.entered.set(self.outer)
         if self._meters:
             self.publish_meters(final=True)
-        ts = time_ns() // 1000
-        event = Event(0, ts, "step_end", self.path, None, message, self.part, status, duration_us, label)
-        event.code = code
+        event = Event(0, time_ns() // 1000, "step_end", step=self.path, part=self.part, status=status)
+        event.duration_us, event.message, event.code, event.label = duration_us, message, code, label
         self._finish(event)
 
     @boundary("an ending")
     def end_with(self, error: BaseException) -> None:
         """End as this exception implies, logging it unless an inner step has."""
         if self.log in in_use:
-            self.end(*self._judge(error) or Verdict("failure", type(error).__name__))
+            self.end(*self._judge(error) or Ending("failure", type(error).__name__))
 
     def publish_meters(self, final: bool = False) -> None:
         for meter in list(self._meters.values()):
             meter.publish(final)
 
-    def address(self) -> context.Address | None:
-        """None where nothing is recorded."""
+    def leave_to_parent(self) -> None:
+        """In a fork: this step is the parent's to end, and the fork only adds to it."""
+        self.publish_meters(final=True)
+        self.run._open_steps.clear()
+
+    def address(self) -> Address | None:
+        """What another process needs in order to join this step. None where nothing is recorded."""
         if not self.emitter.spool:
             return self.parent.address() if self.parent else None
         header = self.emitter.header
         root_id = header.root_id or header.id
-        return context.Address(
+        return Address(
             header.id, root_id, self.path, self.log._rank, header.project, header.context, self.part
         )
 
-    def outside_address(self) -> context.Address | None:
-        """For other processes, which must not report to a run that a test keeps to itself."""
+    def outside_address(self) -> Address | None:
+        """As `address`, but None in a run that a test keeps to itself."""
         return None if self.run.capturing else self.address()
 
     def __enter__(self) -> Self:
@@ -152,7 +163,7 @@ class Step:
     ) -> None:
         self._in_block = False
         if error is None:
-            self.end(*self._verdict)
+            self.end(*self._ending)
         else:
             self.end_with(error)
 
@@ -166,51 +177,49 @@ class Step:
         return run_within(self._another, function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from runmeter._recording.runs import join
-
         return join, (self.outside_address(),)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.path or self.name!r}>"
 
-    def _another(self) -> "Step":
+    def _another(self) -> Step:
         return Step(self.name, self.parent)
 
     @boundary("a start")
     def _open(self) -> None:
-        self.outer = outer = context.current()
+        self.outer = outer = current()
         self._begin(self.parent or outer)
-        self.status, self._verdict, self._meters = None, _SUCCESS, {}
+        self.status, self._ending, self._meters = None, _SUCCESS, {}
         self._clock = perf_counter_ns()
         self.is_open = True
         in_use[self.log] = self
         self.run._open_steps[self] = None
         context.entered.set(self)
 
-    def _attach(self, parent: "Step") -> None:
+    def _attach(self, parent: Step) -> None:
         path = f"{parent.path}/{self.name}" if parent.path else self.name
         self.path = path = path if len(path) < 500 else as_name(path)
-        self.parent, self.run, self.part = parent, parent.run, next(_parts)
+        self.parent, self.run, self.part = parent, parent.run, next(parent.emitter.parts)
         self.emitter = emitter = parent.emitter
         self.log = Channel(self.name, parent.log, emitter, path, parent.log._rank, None)
 
-    def _begin(self, parent: "Step") -> None:
+    def _begin(self, parent: Step) -> None:
         self._attach(parent)
         self._began = time_ns() // 1000
-        self.emitter.emit(Event(0, self._began, "step_start", self.path, None, None, self.part))
+        self.emitter.emit(Event(0, self._began, "step_start", step=self.path, part=self.part))
 
     def _finish(self, event: Event) -> None:
         self.emitter.emit(event)
 
     @boundary("an exception")
-    def _judge(self, error: BaseException) -> Verdict:
-        verdict = failures.verdict_on(error)
+    def _judge(self, error: BaseException) -> Ending:
+        ending = failures.ending_of(error)
         if isinstance(error, SystemExit):
-            if verdict.status == "success" or self._verdict.status == "failure":
-                verdict = self._verdict._replace(code=self._verdict.code or verdict.code)
-        elif verdict.status == "failure" and not failures.logged_since(error, self._began):
+            if ending.status == "success" or self._ending.status == "failure":
+                ending = self._ending._replace(code=self._ending.code or ending.code)
+        elif ending.status == "failure" and not failures.logged_since(error, self._began):
             self._log_error(error)
-        return verdict
+        return ending
 
     @boundary("an exception")
     def _log_error(self, error: BaseException) -> None:
@@ -223,7 +232,7 @@ class Step:
 
     @boundary("a summary")
     def _summarize(self, result: object, objects: dict[str, object]) -> str | None:
-        summary = Summary(self.emitter, self.path, _parts)
+        summary = Summary(self.emitter, self.path)
         summary.add(result)
         summary.add(objects)
         return summary.outline()
@@ -248,20 +257,103 @@ class Step:
         if self.is_open and self.log not in in_use:  # another process will end it
             self.log.log("error" if status == "failure" else "info", message or status, **_coded(code))
         elif self._in_block:
-            self._verdict = Verdict(status, message, code)
+            self._ending = Ending(status, message, code)
         else:
             self.end(status, message, code)
 
 
-def after_fork() -> None:
-    """The parent's open steps are its own to end. The fork only adds to them."""
-    global _parts
-    _parts = _new_parts()
-    for step in in_use.values():
-        step.publish_meters(final=True)
-        step.run._open_steps.clear()
-    in_use.clear()
+class BaseRun(Step):
+    """A run's outermost step. By itself, it stands in for another process's run, or for no run at all."""
+
+    id = ""
+    settings = Settings({})
+    capturing: Spool | None = None  # takes the events of this run and those beneath it, in a test
+
+    def __init__(self, job: object) -> None:
+        super().__init__(job)
+        self.run = self
+        self._open_steps: dict[Step, None] = {}
+        self._joined: dict[Address, Step] = {}
+
+    @property
+    def job(self) -> str:
+        return self.name
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.emitter.header.parent_id
+
+    @property
+    def root_id(self) -> str:
+        return self.emitter.header.root_id or self.id
+
+
+def current() -> Step:
+    """The innermost open step or run. Outside any, one that records nothing."""
+    step: Step | None = context.entered.get() or context.handed_step()
+    while step is not None and not step.is_open:
+        step = step.outer
+    return step or _inherited(context.inherited_token(), os.getpid())
+
+
+def join(address: Address | None) -> Step:
+    """A step of another process, which this one can add to but not end."""
+    if address is None:
+        return NOWHERE
+    run = _joined_run(address.run_id, address.root_id, address.project, address.context, address.level)
+    if not address.step:
+        return run
+    if step := run._joined.get(address):
+        return step
+    # A step is forgotten only with its emitter, which must not count the same part from 0 again.
+    if len(run._joined) >= _MOST_JOINED:
+        _joined_run.cache_clear()
+    step = Step(address.step)
+    step._attach(run)
+    step.part, step.is_open = address.part, True
+    return run._joined.setdefault(address, step)
+
+
+def stand_in(header: RunHeader, spool: Spool | None = None, rank: int = DEFAULT_RANK) -> BaseRun:
+    """A run that is open for good. With no spool it records nothing, and library code can log regardless."""
+    run = BaseRun("runmeter")
+    run.id, run.is_open = header.id, True
+    run.emitter = Emitter(header, spool, guest=True)
+    run.log = Channel(run.name, None, run.emitter, "", rank, None)
+    return run
+
+
+@lru_cache(maxsize=1)
+def _inherited(token: str | None, _pid: int) -> Step:
+    if token:
+        with never_raise(f"read {PARENT_VARIABLE}"):
+            return join(msgspec.json.decode(token, type=Address))
+    return NOWHERE
+
+
+@lru_cache(maxsize=64)
+def _joined_run(run_id: str, root_id: str, project: str | None, context: str | None, rank: int) -> BaseRun:
+    settings, spool = Settings({}), None
+    with never_raise("join the parent run"):
+        lifetime.install_hooks()
+        settings = Settings.load()
+        spool = spools.spool_for(settings) if not is_on(settings, "DISABLED") else None
+    run = stand_in(RunHeader(run_id, root_id=root_id, project=project, context=context), spool, rank)
+    run.settings = settings
+    with never_raise("pass the run on"):
+        if spool and is_on(settings, "PROPAGATE", default="1"):
+            propagator.follow(NOWHERE)  # for good, as this process cannot tell when the run ends
+    return run
+
+
+def is_on(settings: Settings, name: str, default: str = "0") -> bool:
+    return (settings.get(name) or default).strip().lower() not in ("0", "false", "no", "off")
 
 
 def _coded(code: int | None) -> dict[str, Any]:
     return {} if code is None else {"code": code}
+
+
+propagator = Propagator(current)
+NOWHERE = stand_in(RunHeader(""))
+Step.run, Step.log, Step.emitter = NOWHERE, NOWHERE.log, NOWHERE.emitter

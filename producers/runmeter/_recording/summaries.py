@@ -1,13 +1,14 @@
 """A summary as events: one a record, or several for a record too large for one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Any
 
-from runmeter._recording import job_secrets
+from runmeter._process import job_secrets
 from runmeter._recording.emitter import Emitter, boundary, now
 from runmeter._recording.failures import headline
 from runmeter._recording.values import as_name, records, to_json
 from runmeter_common.diagnostics import let_through
-from runmeter_schemas.events import Event
+from runmeter_schemas.events import Event, Kind
 from runmeter_schemas.fitting import record_pieces
 from runmeter_schemas.limits import MAX_TEXT_BYTES
 from runmeter_schemas.masking import mask_record
@@ -19,9 +20,9 @@ _OBJECTS_IN_OUTLINE = 10
 class Summary:
     """Reads the job's iterators to their end whether or not it records, so that they fare the same."""
 
-    def __init__(self, emitter: Emitter, step: str, parts: Iterator[int]) -> None:
+    def __init__(self, emitter: Emitter, step: str) -> None:
         self.emitter = emitter
-        self._step, self._parts, self._ts = step, parts, now()
+        self._step, self._ts = step, now()
         self._counts: dict[str, int] = {}
 
     @boundary("a summary")
@@ -50,18 +51,18 @@ class Summary:
         except Exception as error:  # of the job's own iterator, so its log is the place for it
             let_through(error)
             warning = f"summary {label} is incomplete: {headline(error)}"
-            self.emitter.emit(Event(0, self._ts, "log", self._step, "warning", warning))
+            self._emit("log", level="warning", message=warning)
         self._counts[label] = self._counts.get(label, 0) + count
 
     def _add_record(self, label: str, record: object) -> None:
         data = to_json(record._asdict() if hasattr(record, "_asdict") else record)
         if len(data) <= MAX_TEXT_BYTES:
-            self.emitter.emit(Event(0, self._ts, "summary", self._step, label=label, data=data))
+            self.emitter.emit(Event(0, self._ts, "summary", step=self._step, label=label, data=data))
             return
-        pieces, part = record_pieces(mask_record(job_secrets.hidden_in_json(data), label)), next(self._parts)
+        pieces = record_pieces(mask_record(job_secrets.hidden_in_json(data), label))
+        part = next(self.emitter.parts)
         for piece in pieces:
-            self.emitter.emit(
-                Event(
-                    0, self._ts, "summary", self._step, part=part, label=label, count=len(pieces), data=piece
-                )
-            )
+            self._emit("summary", label=label, part=part, count=len(pieces), data=piece)
+
+    def _emit(self, kind: Kind, **fields: Any) -> None:
+        self.emitter.emit(Event(0, self._ts, kind, step=self._step, **fields))

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from runmeter._recording import job_secrets
+from runmeter._process import job_secrets
 from runmeter_common.diagnostics import let_through
 from runmeter_schemas.fitting import clip
 from runmeter_schemas.limits import MAX_JSON_DEPTH, MAX_NAME_BYTES, MAX_TEXT_BYTES

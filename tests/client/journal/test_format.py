@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import runmeter
 from runmeter._journal import browsing, entries, results
 from runmeter._journal.inheriting import inherit
-from runmeter._journal.matching import Records
+from runmeter._journal.matching import CallMatcher
 
 FIXTURE = Path(__file__).with_name("format_1")
 [JOURNAL] = FIXTURE.glob("*.journal")
@@ -97,7 +97,12 @@ anything = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.fixed_dictionaries({"$": tags, "value": inner}),
     max_leaves=5,
 )
-fields = {*entries.Entry.__struct_fields__, *entries.Record.__struct_fields__, "records", "attempts"}
+fields = {
+    *entries.JournalEntry.__struct_fields__,
+    *entries.RecordedCall.__struct_fields__,
+    "records",
+    "attempts",
+}
 
 
 @given(
@@ -113,7 +118,7 @@ def test_any_content_with_right_checksums_is_read_or_refused(edits):
             json.loads(line.masked_result or "0")
             assert len(line.preview()) <= 101
         records = inherit(contents)
-        Records(contents.header, records)
+        CallMatcher(contents.header, records)
         for record in records:
             assert record.parent < record.id
             with suppress(results.Unstorable):

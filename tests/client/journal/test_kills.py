@@ -9,9 +9,9 @@ import runmeter
 
 JOB = """
     import dataclasses, datetime, io, json, signal
-    from runmeter._journal.writer import Journal
+    from runmeter._journal.writer import JournalWriter
 
-    def die_at(entry, moment, write=Journal._write):
+    def die_at(entry, moment, write=JournalWriter._write):
         def dying_write(journal, data, offset):
             n = json.loads(data)["n"]
             if (n, moment) == (entry, "during"):
@@ -20,7 +20,7 @@ JOB = """
                 write(journal, data, offset)
             if n == entry:
                 os.kill(os.getpid(), signal.SIGKILL)
-        Journal._write = dying_write
+        JournalWriter._write = dying_write
 
     if kill := os.environ.get("KILL"):
         die_at(int(kill.split()[0]), kill.split()[1])

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from runmeter._recording.context import PARENT_VARIABLE, RUN_ID_VARIABLE
+from runmeter._process.context import PARENT_VARIABLE, RUN_ID_VARIABLE
 from runmeter_schemas.masking import environment_secrets, hide
 
 _MOST_EARLIER = 100  # each costs every log line a search, and a job may renew a token for ever

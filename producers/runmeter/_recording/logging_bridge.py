@@ -7,10 +7,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from runmeter._process.patches import Patches
-from runmeter._recording import channels, context
+from runmeter._recording import channels
 from runmeter._recording.channels import Channel
 from runmeter._recording.emitter import boundary
 from runmeter._recording.levels import RANKS
+from runmeter._recording.steps import current
 from runmeter._recording.values import interpolate
 from runmeter_common.diagnostics import never_raise
 from runmeter_schemas.events import Event
@@ -26,7 +27,7 @@ class LogHandler(logging.Handler):
     """Sends records to the current step, in a channel named after their logger."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _record(context.current().log, record)
+        _record(current().log, record)
 
 
 @boundary("a line from logging")
@@ -63,7 +64,7 @@ def _around_call_handlers(
     while not any(isinstance(handler, LogHandler) for handler in logger.handlers):
         if not (logger.propagate and logger.parent):
             if logger is logging.root:
-                _record(context.current().log, record)
+                _record(current().log, record)
             return
         logger = logger.parent
 
@@ -75,7 +76,7 @@ class _ShowWarning:
     def __call__(
         self, message: Any, category: Any, filename: str, lineno: int, *rest: Any, **more: Any
     ) -> None:
-        channel = context.current().channel("py.warnings")
+        channel = current().channel("py.warnings")
         token = _crossing.set(True)
         try:
             channel.warning("%s: %s", category.__name__, message, file=filename, line=lineno)
