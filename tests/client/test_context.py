@@ -37,7 +37,7 @@ def test_concurrent_tasks_keep_their_own_runs(captured):
     assert "RUNMETER_PARENT" not in os.environ
 
 
-def lineage(host):
+def run_tree(host):
     rows = host.rows("job, run_id, parent_id, root_id, project")
     names = {row[1]: row[0].removeprefix(host.job) for row in rows}
     return sorted(
@@ -65,7 +65,7 @@ def test_child_processes_of_concurrent_runs_find_their_own_parent_and_root(host)
         for thread in threads:
             thread.join()
     """)
-    assert lineage(host) == [
+    assert run_tree(host) == [
         ("a", None, "a", "a"),
         ("a1", "a", "a", "a"),
         ("a2", "a1", "a", "a"),
@@ -99,7 +99,7 @@ def test_counts_made_in_terminated_pool_workers_are_kept(host, method):
         (None, "calls", 60),
         ("map", "rows", 3007),
     ]
-    assert lineage(host) == [("", None, "", None), ("child", "", "", None)]
+    assert run_tree(host) == [("", None, "", None), ("child", "", "", None)]
     assert host.rows("status, events_received = events_expected") == [("success", 1)] * 2
     assert (done.stderr, host.spooled()) == ("", [])
 
@@ -154,5 +154,5 @@ def test_capture_can_be_limited_to_named_jobs_or_switched_off(host):
     host.python(script, DISABLED="1")
     assert not host.home.exists()
     host.python(script, JOBS="*a, *c?")
-    assert lineage(host) == [("a", None, "a", None), ("c1", "a", "a", None)]
+    assert run_tree(host) == [("a", None, "a", None), ("c1", "a", "a", None)]
     assert host.rows("message", "logs") == []

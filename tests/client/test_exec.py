@@ -32,7 +32,7 @@ def test_binary_output_passes_through_unrecorded(host):
     assert host.rows("countIf(message LIKE '%binary output%')", "logs") == [(1,)]
 
 
-def test_marked_lines_report_steps_meters_and_changes(host):
+def test_directives_report_steps_meters_and_changes(host):
     lines = [
         "step extract",
         "meter read 10",

@@ -113,23 +113,23 @@ def test_output_that_is_lost_on_its_way_fails_the_program(host, prefix):
 @pytest.mark.parametrize(
     "target",
     [
-        "exec.programs.mask_command",
-        "exec.marks.LineMasker.mask",
-        "exec.programs.job_name",
-        "settings.Settings.load",
-        "spool.Spool.append",
-        "exec.streams.Streams._attach",
-        "exec.lines.Lines._deliver",
-        "exec.marks.error_in",
-        "runs.Run.end",
-        "exec.child.subprocess.Popen",
+        "runmeter._exec.programs.mask_command",
+        "runmeter._exec.directives.LineMasker.mask",
+        "runmeter._exec.programs.job_name",
+        "runmeter_common.settings.Settings.load",
+        "runmeter._delivery.spool.Spool.append",
+        "runmeter._exec.streams.Streams._attach",
+        "runmeter._exec.lines.LineSplitter._deliver",
+        "runmeter._exec.directives.error_in",
+        "runmeter._recording.runs.Run.end",
+        "runmeter._exec.child.subprocess.Popen",
     ],
 )
 def test_whatever_fails_in_runmeter_the_program_runs(host, target):
     script = f"""
         from unittest.mock import patch
         from runmeter_cli.main import main
-        with patch("runmeter.{target}", side_effect=MemoryError):
+        with patch("{target}", side_effect=MemoryError):
             main(["exec", "--", "sh", "-c", "cat; echo oops >&2; exit 3"])
     """
     done = host.run([sys.executable, host.script(script)], b"typed\n")

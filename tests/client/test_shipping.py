@@ -14,8 +14,9 @@ from runmeter._delivery.shipper import Shipper
 from runmeter._delivery.spool import Spool
 from runmeter._recording.emitter import Emitter
 from runmeter_cli import spools
-from runmeter_common.senders import DeliveryError, sanitize_dead_letter
+from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import Settings
+from runmeter_schemas.dead_letters import sanitize_dead_letter
 from runmeter_schemas.events import DeadLetter, Event, RunHeader
 from runmeter_schemas.limits import MAX_MESSAGE_BYTES, MAX_TS, MIN_TS
 from tests.support.server import RUNMETER
@@ -213,15 +214,15 @@ def test_what_a_job_sets_aside_reaches_the_dead_letters(job):
 
 @settings(max_examples=40)
 @given(TEXTS, st.binary(max_size=20), st.sampled_from([1, 100_000]))
-def test_any_refusal_can_be_kept(text, payload, times):
+def test_any_dead_letter_can_be_kept(text, payload, times):
     kept = sanitize_dead_letter(DeadLetter(text, text, text.encode(errors="replace") + payload * times, text))
     assert len(kept.payload) <= MAX_MESSAGE_BYTES
     assert len((kept.origin + kept.reason + kept.source).encode()) < 20_000
 
 
-def test_a_refusal_that_cannot_be_masked_is_withheld(monkeypatch):
+def test_a_dead_letter_that_cannot_be_masked_is_withheld(monkeypatch):
     for name in ("mask", "mask_bytes"):
-        monkeypatch.setattr(f"runmeter_common.senders.{name}", lambda _: 1 / 0)
+        monkeypatch.setattr(f"runmeter_schemas.dead_letters.{name}", lambda _: 1 / 0)
     kept = repr(sanitize_dead_letter(DeadLetter("hunter2", "hunter2", b"hunter2")))
     assert ("hunter2" in kept, "ZeroDivisionError" in kept) == (False, True)
 

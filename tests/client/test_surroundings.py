@@ -17,7 +17,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as ano
 
 def project_from(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    return Settings.load().get("PROJECT")
+    return Settings.load().project
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +10,10 @@ from runmeter_cli import api_client
 from runmeter_cli.output import format_option, print_rows, printable
 from runmeter_common.http_client import ServerError
 from runmeter_common.settings import Settings
+from runmeter_sources.openwferu.call_states import call_state
 
-if TYPE_CHECKING:
-    from runmeter._journal.browsing import Line
+if TYPE_CHECKING:  # the client is slow to load, and `runmeter --help` loads this module
+    from runmeter._journal.browsing import EntryView
 
 _PAGE = 20_000
 
@@ -26,29 +29,29 @@ def command(run: str, at: int | None, output_format: str) -> None:
     """
     from runmeter._journal import browsing
 
-    lines = _lines(run)
+    views = _views(run)
     if at is None:
-        error = browsing.last_error(lines)
-        print_rows([_entry_row(line, line is error, output_format) for line in lines], output_format)
+        error = browsing.last_error(views)
+        print_rows([_entry_row(view, view is error, output_format) for view in views], output_format)
         if error and output_format == "table":
             click.secho(f"\nLast error, at entry {error.entry}: {printable(error.message)}", bold=True)
             click.echo(textwrap.indent(printable(error.traceback), "  "), nl=False)
-    elif 1 <= at <= lines[-1].entry:
+    elif 1 <= at <= views[-1].entry:
         rows = [
             {
-                "step": line.step,
-                "state": line.state,
-                "since_entry": line.entry,
-                **_outcome(line, output_format),
+                "step": view.step,
+                "state": view.state,
+                "since_entry": view.entry,
+                **_outcome(view, output_format),
             }
-            for line in browsing.state_at(lines, at)
+            for view in browsing.state_at(views, at)
         ]
         print_rows(rows, output_format, "No task had started.")
     else:
-        raise click.ClickException(f"the journal has entries 1 to {lines[-1].entry}, and no entry {at}")
+        raise click.ClickException(f"the journal has entries 1 to {views[-1].entry}, and no entry {at}")
 
 
-def _lines(run: str) -> "list[Line]":
+def _views(run: str) -> list[EntryView]:
     from runmeter._journal import browsing, folder
     from runmeter._journal.errors import JournalError
 
@@ -56,7 +59,8 @@ def _lines(run: str) -> "list[Line]":
     try:
         if path := folder.find(home, run) or folder.find_beneath(home, run):
             return list(browsing.from_file(folder.read(path)))
-        return list(browsing.from_outline(_outline(api_client.find_run(run)["run_id"])))
+        rows = _outline(api_client.find_run(run)["run_id"])
+        return [msgspec.structs.replace(browsing.from_outline(row), **call_state(row)) for row in rows]
     except JournalError as error:
         raise click.ClickException(printable(error)) from error
     except ServerError as error:
@@ -73,21 +77,21 @@ def _outline(run_id: str) -> list[api_client.Row]:
     return rows
 
 
-def _entry_row(line: "Line", is_last_error: bool, output_format: str) -> dict[str, Any]:
-    row = {"entry": line.entry, "ts": line.ts, "type": line.type, "step": line.step}
+def _entry_row(view: EntryView, is_last_error: bool, output_format: str) -> dict[str, Any]:
+    row = {"entry": view.entry, "ts": view.ts, "type": view.type, "step": view.step}
     if output_format != "table":
         return (
-            row | _outcome(line, output_format) | {"last_error": is_last_error, "traceback": line.traceback}
+            row | _outcome(view, output_format) | {"last_error": is_last_error, "traceback": view.traceback}
         )
-    row["ts"] = f"{line.ts.astimezone():%Y-%m-%d %H:%M:%S.%f}"[:-3]
-    return {"": "!" if is_last_error else ""} | row | _outcome(line, output_format)
+    row["ts"] = f"{view.ts.astimezone():%Y-%m-%d %H:%M:%S.%f}"[:-3]
+    return {"": "!" if is_last_error else ""} | row | _outcome(view, output_format)
 
 
-def _outcome(line: "Line", output_format: str) -> dict[str, Any]:
+def _outcome(view: EntryView, output_format: str) -> dict[str, Any]:
     if output_format == "table":
-        return {"result or message": line.preview()}
-    result = line.masked_result
+        return {"result or message": view.preview()}
+    result = view.masked_result
     return {
         "result": result and (msgspec.Raw(result) if output_format == "json" else result),
-        "message": line.message,
+        "message": view.message,
     }

@@ -1,6 +1,6 @@
 """Dead letters that the destination has not taken. They stay on the host, where `doctor` shows them.
 
-They are segments that hold only refusals, in a folder of their own so that they hold up no events.
+They are segments that hold only dead letters, in a folder of their own so that they hold up no events.
 """
 
 from contextlib import suppress
@@ -15,14 +15,16 @@ def folder_in(spool: Path) -> Path:
     return spool / "set-aside"
 
 
-def keep(spool: Path, destination: str, refusals: list[DeadLetter]) -> Path:
+def keep(spool: Path, destination: str, dead_letters: list[DeadLetter]) -> Path:
     """Raises OSError."""
-    return segments.save(folder_in(spool), destination, b"".join(map(segments.refusal_line, refusals)))
+    return segments.save(
+        folder_in(spool), destination, b"".join(map(segments.dead_letter_line, dead_letters))
+    )
 
 
 def read(path: Path) -> list[DeadLetter]:
     """Nothing, if the file is gone or unreadable."""
-    refusals: list[DeadLetter] = []
+    dead_letters: list[DeadLetter] = []
     with suppress(OSError):
-        list(pack(path.read_bytes(), "json", refusals))
-    return refusals
+        list(pack(path.read_bytes(), "json", dead_letters))
+    return dead_letters

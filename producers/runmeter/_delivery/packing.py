@@ -15,7 +15,7 @@ from runmeter_schemas.masking import mask_event, suspect_positions
 
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_message = msgspec.json.Decoder(Message).decode
-_decode_refusal = msgspec.json.Decoder(DeadLetter).decode
+_decode_dead_letter = msgspec.json.Decoder(DeadLetter).decode
 _decode_lines = msgspec.json.Decoder(Event).decode_lines
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 _NO_EVENTS = b'"events":[]'
@@ -25,21 +25,21 @@ _DAMAGE = (ValueError, RecursionError)
 def pack(
     content: bytes,
     format: Format,
-    refusals: list[DeadLetter] | None = None,
+    dead_letters: list[DeadLetter] | None = None,
     origin: str = "spool",
     own: bool = False,
 ) -> Iterator[tuple[str, bytes]]:
-    """Run ids and their messages. A line that cannot be packed goes to `refusals`.
+    """Run ids and their messages. A line that cannot be packed goes to `dead_letters`.
 
     The lines of a segment that is this process's `own` are checked less, since no power cut came between.
     """
-    refusals = [] if refusals is None else refusals
+    dead_letters = [] if dead_letters is None else dead_letters
     by_tag = _by_tag(content[: content.rfind(b"\n") + 1])
     for line in by_tag.pop(DEAD_LETTER_TAG).split(b"\n") if DEAD_LETTER_TAG in by_tag else ():
         try:
-            refusals.append(_decode_refusal(line))
+            dead_letters.append(_decode_dead_letter(line))
         except _DAMAGE as error:
-            refusals.append(_damaged(origin, line, error))
+            dead_letters.append(_damaged(origin, line, error))
     for tag, lines in by_tag.items():
         if tag.startswith(b"#"):
             continue
@@ -47,15 +47,15 @@ def pack(
             header = _decode_message(by_tag.get(b"#" + tag, b"").partition(b"\n")[0])
         except _DAMAGE:
             cause = "the line that names its run is damaged or missing"
-            refusals += (_damaged(origin, b"%b %b" % (tag, line), cause) for line in lines.split(b"\n"))
+            dead_letters += (_damaged(origin, b"%b %b" % (tag, line), cause) for line in lines.split(b"\n"))
             continue
         header.events = []
-        for payload in _pack_run(header, lines, format, refusals, origin, own):
+        for payload in _pack_run(header, lines, format, dead_letters, origin, own):
             yield header.run.id, payload
 
 
 def _pack_run(
-    header: Message, lines: bytes, format: Format, refusals: list[DeadLetter], origin: str, own: bool
+    header: Message, lines: bytes, format: Format, dead_letters: list[DeadLetter], origin: str, own: bool
 ) -> list[bytes]:
     if own:
         with suppress(Exception):
@@ -69,7 +69,7 @@ def _pack_run(
         payloads.extend(_payloads(header, b"\n".join(each[some]), format))
 
     for position, error in isolate(len(each), attempt, _blames_a_line):
-        refusals.append(_refusal(origin, header, each[position], error))
+        dead_letters.append(_dead_letter(origin, header, each[position], error))
     return payloads
 
 
@@ -89,7 +89,7 @@ def _spliced(header: Message, lines: bytes) -> bytes:
     return msgspec.json.encode(header).replace(_NO_EVENTS, b'"events":[%b]' % lines.replace(b"\n", b","))
 
 
-def _refusal(origin: str, header: Message, line: bytes, error: BaseException) -> DeadLetter:
+def _dead_letter(origin: str, header: Message, line: bytes, error: BaseException) -> DeadLetter:
     """A sound event is kept as a message, which `dead-letters retry` can store."""
     try:
         _decode_event(line)

@@ -1,7 +1,7 @@
 """The files of a spool.
 
 A segment, format 1, is lines of text. `#TAG MESSAGE` declares an emitter, as a JSON message with no
-events, and `TAG EVENT` is one of its events. `! REFUSAL` is a dead letter, as JSON. Anything after the
+events, and `TAG EVENT` is one of its events. `! LETTER` is a dead letter, as JSON. Anything after the
 last newline is to be ignored. Its writer holds a lock on it, which the system releases however that
 process ends. Once unlocked it never changes, and anyone may ship and then delete it.
 """
@@ -185,8 +185,8 @@ def listing(folder: Path) -> list[Path]:
     return [folder / name for name in names(folder)]
 
 
-def refusal_line(refusal: DeadLetter) -> bytes:
-    return b"%b %b\n" % (DEAD_LETTER_TAG, msgspec.json.encode(refusal))
+def dead_letter_line(letter: DeadLetter) -> bytes:
+    return b"%b %b\n" % (DEAD_LETTER_TAG, msgspec.json.encode(letter))
 
 
 def count_events(content: bytes) -> int:

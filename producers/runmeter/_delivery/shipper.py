@@ -26,12 +26,16 @@ _inherited: list[object] = []  # destroying a Kafka client in a fork can hang
 
 
 class Shipper:
+    """Ships `spool` in the background, and what other processes have left in `folder`. It never stops."""
+
+    lacks_extra = False  # so there is nothing to wait for
+
     def __init__(self, settings: Settings, spool: Spool, folder: Path) -> None:
         self.settings = settings
         self.spool = spool
         self.folder = folder
         self._silence_note = folder / "silent"  # tells the next short job not to wait
-        self._courier: SegmentUploader | None = None
+        self._uploader: SegmentUploader | None = None
         self._start_idle()
         spool.on_activity = self._wake
 
@@ -46,8 +50,8 @@ class Shipper:
         self._passes_begun = self._passes_ended = 0
 
     def after_fork(self) -> None:
-        _inherited.append(self._courier)
-        self._courier = None
+        _inherited.append(self._uploader)
+        self._uploader = None
         self.spool.after_fork()
         self._start_idle()
 
@@ -65,6 +69,8 @@ class Shipper:
         """
         awaited, pause = self._passes_begun + 1, 0.05
         self.hurry()
+        if self.lacks_extra:
+            return False
         owed = set(self.spool.sealed)
         while (elapsed := time.monotonic() - began) < wait or (
             elapsed < longest and self._is_taking(owed, began)
@@ -100,7 +106,7 @@ class Shipper:
 
     def _last_progress(self) -> float:
         """Part of a batch counts too, unless this is a repeat of one that failed."""
-        partly = self._courier.sender.acknowledged_at if self._courier and not self.trouble else 0
+        partly = self._uploader.sender.acknowledged_at if self._uploader and not self.trouble else 0
         return max(self._progress_at, partly)
 
     def _waited(self) -> float:
@@ -133,8 +139,8 @@ class Shipper:
                 self._down, backoff = not self._brief, min(backoff * 2 or 0.25, MAX_BACKOFF_S)
                 self.trouble = str(error) or type(error).__name__
                 self.spool.save_memory()
-            if self._courier:  # Kafka's client would go on using descriptors that the job has closed
-                self._courier.sender.disconnect()
+            if self._uploader:  # Kafka's client would go on using descriptors that the job has closed
+                self._uploader.sender.disconnect()
             self._waiting_since = None
             self._passes_ended = self._passes_begun
 
@@ -146,29 +152,30 @@ class Shipper:
                 pass
 
     def _ship_all(self) -> None:
-        first = self._courier is None
-        self._courier = self._courier or SegmentUploader(self.settings, self.folder)
+        first = self._uploader is None
+        self._uploader = self._uploader or SegmentUploader(self.settings, self.folder)
+        self.lacks_extra = False
         if self.spool.is_mapped:
             self.spool.seal()
         if self._down or (first and self.settings.kafka):  # Kafka's client hides a refused connection
             self._waiting_since = time.monotonic()
-            self._courier.probe()
+            self._uploader.probe()
             self._down = False
             with suppress(OSError):
                 self._silence_note.unlink()
         if not self.trouble or not self.spool.sealed:  # retries must not make a file each
             self.spool.seal()
         seal_at = time.monotonic() + 1
-        own, others = self.spool.sealed, self._ship_others(self._courier)
+        own, others = self.spool.sealed, self._ship_others(self._uploader)
         while True:
             if self._hurried:
                 self._hurried = False
                 _put_endings_first(own)
-                others = self._ship_others(self._courier)  # the job's workers may have left more
+                others = self._ship_others(self._uploader)  # the job's workers may have left more
             self._waiting_since = time.monotonic()
             if own:
                 self._in_backlog = False
-                self._courier.ship_own(own)
+                self._uploader.ship_own(own)
             elif not next(others, False):
                 return
             self._progress_at = time.monotonic()
@@ -176,14 +183,14 @@ class Shipper:
                 self.trouble, seal_at = "", time.monotonic() + 1
                 self.spool.seal()
 
-    def _ship_others(self, courier: SegmentUploader) -> Iterator[bool]:
+    def _ship_others(self, uploader: SegmentUploader) -> Iterator[bool]:
         """A batch at each step. Newest first: what this job's workers left matters more than a backlog."""
         names = reversed(segments.names(self.folder))
         for is_backlog, group in groupby(names, lambda name: name < self._first_name):
             paths = (self.folder / name for name in group)
             while True:
                 self._in_backlog = is_backlog
-                if not courier.ship_others(paths):
+                if not uploader.ship_others(paths):
                     break
                 yield True
 

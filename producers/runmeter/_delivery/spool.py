@@ -150,8 +150,8 @@ class Spool:
             texts = (
                 text[:MAX_TEXT_BYTES].encode(errors="backslashreplace").decode() for text in (origin, reason)
             )
-            refusal = DeadLetter(next(texts), next(texts), payload[:MAX_TEXT_BYTES])
-            self.append(b"", segments.refusal_line(refusal), Event(0, 0, "log", level="error"))
+            letter = DeadLetter(next(texts), next(texts), payload[:MAX_TEXT_BYTES])
+            self.append(b"", segments.dead_letter_line(letter), Event(0, 0, "log", level="error"))
 
     def end(self) -> Place:
         """Where the next line will go, if it fits."""

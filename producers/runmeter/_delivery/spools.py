@@ -11,9 +11,9 @@ from runmeter._delivery.shipper import Shipper
 from runmeter._delivery.spool import Spool
 from runmeter._delivery.uploader import load_code
 from runmeter_common.diagnostics import never_raise, warn_once
+from runmeter_common.extras import MissingExtra
 from runmeter_common.settings import SettingError, Settings
 
-DEFAULT_SPOOL_MB = 512
 EXIT_WAIT_S = 1.8  # so that the whole exit takes under 2 s when the destination takes nothing
 LAST_CHANCE_WAIT_S = 10
 _NOWHERE = Path(os.devnull)  # as a spool's folder, it keeps events in memory
@@ -22,6 +22,7 @@ _shippers: dict[tuple[tuple[str, str], ...], Shipper] = {}
 
 
 def spool_for(settings: Settings) -> Spool:
+    """The same one for settings that ship alike. Raises SettingError if they name no destination."""
     shaping = ("HOME", "URL", "TOKEN", "KAFKA", "FORMAT", "SPOOL_MB", "EXIT_WAIT")
     key = tuple(sorted(item for item in settings.values.items() if item[0].startswith(shaping)))
     if key not in _shippers:
@@ -31,21 +32,25 @@ def spool_for(settings: Settings) -> Spool:
         except SettingError as error:
             warn_once(str(error))
             folder = _NOWHERE
-        cap = int(max(_number(settings, "SPOOL_MB", DEFAULT_SPOOL_MB), 0.1) * 2**20)
-        if (settings.get("FORMAT") or "json").lower() not in ("json", "avro"):
-            warn_once("RUNMETER_FORMAT must be json or avro; using json")
-            settings = settings.override(FORMAT="json")
+        settings = settings.forgiving("FORMAT", "SPOOL_MB", "EXIT_WAIT")
+        cap = int(max(settings.spool_mb, 0.1) * 2**20)
+        shipper = Shipper(settings, Spool(folder, destination, cap), folder)
         # On the job's thread. Imports in the background would race with its forks, its closing of
         # descriptors and its change of user.
         with never_raise("prepare to ship events"):
-            load_code(settings)
-        _shippers.setdefault(key, Shipper(settings, Spool(folder, destination, cap), folder))
+            try:
+                load_code(settings)
+            except MissingExtra as error:
+                shipper.lacks_extra = True
+                warn_once(f"{error}. Until then, events wait in {folder}")
+        _shippers.setdefault(key, shipper)
     return _shippers[key].spool
 
 
 def drain(timeout: float) -> bool:
+    """Whether every spool was shipped in time."""
     began = time.monotonic()
-    drained = [one.drain(began, timeout) for one in _hurried()]
+    drained = [shipper.drain(began, timeout) for shipper in _hurried()]
     return all(drained)
 
 
@@ -55,47 +60,42 @@ def drain_at_exit(stopping: bool = False) -> None:
     RUNMETER_EXIT_WAIT sets a limit instead, and so does `stopping`, for a job that was told to stop.
     """
     began = time.monotonic()
-    for one in _hurried():
-        doomed = _ends_with_this_process(one.folder)
-        usual = LAST_CHANCE_WAIT_S if doomed or one.spool.holds_memory else EXIT_WAIT_S
-        wait = _number(one.settings, "EXIT_WAIT", usual)
-        longest = wait if one.settings.get("EXIT_WAIT") else LAST_CHANCE_WAIT_S if stopping else math.inf
-        one.drain(began, wait, persist=doomed or wait > usual, longest=longest)
-        if count := _pending(one.spool):
+    for shipper in _hurried():
+        doomed = _ends_with_this_process(shipper.folder)
+        usual = LAST_CHANCE_WAIT_S if doomed or shipper.spool.holds_memory else EXIT_WAIT_S
+        wait, longest = usual, LAST_CHANCE_WAIT_S if stopping else math.inf
+        if shipper.settings.exit_wait is not None:
+            wait = longest = shipper.settings.exit_wait
+        shipper.drain(began, wait, persist=doomed or wait > usual, longest=longest)
+        is_lost = doomed or shipper.spool.holds_memory
+        # A missing extra has had its line already.
+        if (is_lost or not shipper.lacks_extra) and (count := _pending(shipper.spool)):
             fate = (
-                "and will be lost"
-                if doomed or one.spool.holds_memory
-                else f"and wait in {one.folder} for the next job or `runmeter flush`"
+                "will be lost"
+                if is_lost
+                else f"wait in {shipper.folder} for the next job or `runmeter flush`"
             )
-            warn_once(f"{count} events are pending ({one.trouble or 'out of time'}) {fate}")
+            warn_once(f"{count} events are pending ({shipper.trouble or 'out of time'}) and {fate}")
 
 
 def holds_memory() -> bool:
     """Whether any events are where no other process can ship them from."""
-    for one in list(_shippers.values()):
-        one.spool.seal()
-    return any(one.spool.holds_memory for one in list(_shippers.values()))
+    for shipper in list(_shippers.values()):
+        shipper.spool.seal()
+    return any(shipper.spool.holds_memory for shipper in list(_shippers.values()))
 
 
 def after_fork() -> None:
-    for one in _shippers.values():
-        one.after_fork()
+    for shipper in _shippers.values():
+        shipper.after_fork()
 
 
 def _hurried() -> list[Shipper]:
     """Those in use, all set going before any is waited for."""
-    started = [one for one in list(_shippers.values()) if one.started]
-    for one in started[1:]:
-        one.hurry()
+    started = [shipper for shipper in list(_shippers.values()) if shipper.started]
+    for shipper in started[1:]:
+        shipper.hurry()
     return started
-
-
-def _number(settings: Settings, name: str, default: float) -> float:
-    with suppress(ValueError):
-        if 0 <= (number := float(settings.get(name) or default)) < 1e9:
-            return number
-    warn_once(f"RUNMETER_{name} must be a number of 0 or more; using {default}")
-    return default
 
 
 def _pending(spool: Spool) -> str | None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from runmeter._delivery import disk_usage, kept_letters, segments
 from runmeter._delivery.packing import pack
 from runmeter._delivery.spool import Sealed
-from runmeter_common import http_client, senders
+from runmeter_common import extras, http_client, senders
 from runmeter_common.diagnostics import warn_once
 from runmeter_common.senders import DeliveryError, KeyedMessage
 from runmeter_common.settings import Settings
-from runmeter_schemas.codec import encode
+from runmeter_schemas.codec import encode, message_in
 from runmeter_schemas.events import DeadLetter, Message, RunHeader
 from runmeter_schemas.masking import mask_event
 
@@ -25,12 +25,11 @@ _NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EBADF)
 
 
 def load_code(settings: Settings) -> None:
-    """Import now all that shipping with these settings would import later."""
+    """Import now all that shipping with these settings would import later. Raises MissingExtra."""
     "".encode("idna")
     importlib.import_module("http.client")
+    extras.require_for(settings)
     encode(Message(RunHeader(""), []), settings.format)
-    if settings.get("KAFKA"):
-        importlib.import_module("confluent_kafka")
 
 
 class SegmentUploader:
@@ -76,7 +75,7 @@ class SegmentUploader:
     def ship_set_aside(self) -> None:
         """Offer again the dead letters that were kept on this host."""
         for path in segments.listing(kept_letters.folder_in(self.folder)):
-            if (refusals := kept_letters.read(path)) and not self.sender.offer_refusals(refusals):
+            if (dead_letters := kept_letters.read(path)) and not self.sender.offer_dead_letters(dead_letters):
                 with suppress(OSError):
                     path.unlink()
 
@@ -111,26 +110,26 @@ class SegmentUploader:
         return b""
 
     def _ship(self, batch: list[tuple[Sealed, bytes]], own: bool) -> None:
-        parcels: list[KeyedMessage] = []
-        refusals: list[DeadLetter] = []
+        messages: list[KeyedMessage] = []
+        dead_letters: list[DeadLetter] = []
         for segment, content in batch:
             origin = f"spool {segment if isinstance(segment, Path) else 'in memory'}"
-            parcels += map(KeyedMessage._make, pack(content, self.format, refusals, origin, own))
-        reasons = [refusal.reason for refusal in refusals]
-        for request in _requests(parcels):
+            messages += map(KeyedMessage._make, pack(content, self.format, dead_letters, origin, own))
+        reasons = [letter.reason for letter in dead_letters]
+        for request in _requests(messages):
             said, refused = self.sender.offer(request)
             reasons += said
-            refusals += refused
-        for request in _requests(filter(None, map(self._outline, refusals))):
+            dead_letters += refused
+        for request in _requests(filter(None, map(self._outline, dead_letters))):
             self.sender.offer(request)
-        if refusals:
-            self._set_aside(refusals)
+        if dead_letters:
+            self._set_aside(dead_letters)
         if reasons:
             warn_once(f"some events went to dead_letters: {reasons[0]}")
 
-    def _outline(self, refusal: DeadLetter) -> KeyedMessage | None:
+    def _outline(self, letter: DeadLetter) -> KeyedMessage | None:
         """A refused start or ending without its text, so that its run or step still has a status."""
-        message = senders.message_in(refusal.payload)
+        message = message_in(letter.payload)
         if not message or len(message.events) != 1 or message.events[0].kind not in _STARTS_AND_ENDINGS:
             return None
         message.events[0].message = message.events[0].data = None
@@ -139,16 +138,16 @@ class SegmentUploader:
             return KeyedMessage(message.run.id, encode(message, self.format))
         return None
 
-    def _set_aside(self, refusals: list[DeadLetter]) -> None:
+    def _set_aside(self, dead_letters: list[DeadLetter]) -> None:
         """Dead letters that the destination will not take must not hold up the events behind them."""
         try:
-            refusals = self.sender.offer_refusals(refusals)
+            dead_letters = self.sender.offer_dead_letters(dead_letters)
         except DeliveryError as error:
             if error.brief:
                 raise
-        if refusals:
+        if dead_letters:
             try:
-                path = kept_letters.keep(self.folder, self.settings.destination, refusals)
+                path = kept_letters.keep(self.folder, self.settings.destination, dead_letters)
                 warn_once(f"dead letters that the destination did not take are kept in {path.parent}")
             except OSError as error:
                 warn_once(
@@ -177,15 +176,15 @@ def _batch(contents: Iterable[tuple[Sealed, bytes]]) -> list[tuple[Sealed, bytes
     return batch
 
 
-def _requests(parcels: Iterable[KeyedMessage]) -> list[list[KeyedMessage]]:
+def _requests(messages: Iterable[KeyedMessage]) -> list[list[KeyedMessage]]:
     requests: list[list[KeyedMessage]] = []
     size = REQUEST_BYTES
-    for parcel in parcels:
-        if size + len(parcel.payload) >= REQUEST_BYTES:
+    for message in messages:
+        if size + len(message.payload) >= REQUEST_BYTES:
             requests.append([])
             size = 0
-        requests[-1].append(parcel)
-        size += len(parcel.payload) + 4
+        requests[-1].append(message)
+        size += len(message.payload) + 4
     return requests
 
 

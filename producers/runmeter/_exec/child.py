@@ -243,7 +243,7 @@ def _first_environment() -> dict[bytes, bytes]:
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     except OSError:
         return dict(os.environb)
-    return {name: value for name, equals, value in (one.partition(b"=") for one in entries) if equals}
+    return {name: value for name, equals, value in (entry.partition(b"=") for entry in entries) if equals}
 
 
 def _ignored_at_start() -> set[int]:

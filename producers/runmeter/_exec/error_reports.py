@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from runmeter_schemas.patterns import pattern_of
+
 # What follows an error, or points into it, and says nothing of the cause.
 _TRIMMINGS = re.compile(
     r"""
@@ -18,7 +20,7 @@ _TRIMMINGS = re.compile(
 # Reports that put more after the cause than trimmings. Each must reach the end; its groups are the cause.
 _INDENTED = r"(?:\n[ \t].*+)*+"
 _REPORTS = [
-    re.compile(rf"^(?:{pattern})\Z", re.MULTILINE)
+    pattern_of(rf"^(?:{pattern})\Z", re.MULTILINE)
     for pattern in (
         # Python, where the message may have several lines; then an exception group's last member.
         rf"Traceback \(most recent call last\):{_INDENTED}\n(.*+(?:\n(?!Traceback ).*+){{0,12}}+)",

@@ -98,7 +98,7 @@ def _started_by(program: str, words: list[str]) -> str | None:
         if program in (*_SHELLS, "python", "perl", "ruby") and re.fullmatch(r"-[a-zA-Z]{2,5}", word):
             spellings = {f"-{word[-1]}"} if word[1] not in "IMWXmr" else spellings
         if program in (*_SHELLS, "flock") and re.fullmatch(r"-[a-z]*c[a-z]*", word):
-            return _in_shell_line(next((one for one in words if not one.startswith("-")), ""))
+            return _in_shell_line(next((line for line in words if not line.startswith("-")), ""))
         if (program, option) in _TAKING_A_LINE:
             return _in_shell_line(" ".join(words))
         if word == "-" or spellings & set(starter.inline.split()):

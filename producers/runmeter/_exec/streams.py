@@ -78,7 +78,7 @@ class Streams:
         elif not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(target) or _is_null(target)):
             return  # only the device itself can answer a write as it does
         if sys.platform != "win32" and os.isatty(target):
-            from runmeter._exec.terminal import TerminalRelay
+            from runmeter._exec.terminal import TerminalRelay  # which Windows cannot load
 
             self._relays.append(TerminalRelay(target, lines))
         else:

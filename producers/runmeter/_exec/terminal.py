@@ -1,5 +1,6 @@
 """Relays output to a terminal through a second one, so that the program still writes to a terminal."""
 
+import fcntl
 import os
 import select
 import signal
@@ -25,7 +26,7 @@ class TerminalRelay(Relay):
         source, inlet = os.openpty()
         self._name, self._has_input = os.ttyname(inlet), os.isatty(0)
         termios.tcsetattr(inlet, termios.TCSANOW, termios.tcgetattr(self._target))
-        termios.tcsetwinsize(inlet, termios.tcgetwinsize(self._target))
+        fcntl.ioctl(inlet, termios.TIOCSWINSZ, _size_of(self._target))
         self._modes = termios.tcgetattr(source)
         return source, inlet
 
@@ -44,8 +45,8 @@ class TerminalRelay(Relay):
             if (modes := termios.tcgetattr(self._source)) != self._modes:
                 self._modes = modes
                 termios.tcsetattr(self._target, termios.TCSANOW, modes)
-            if (size := termios.tcgetwinsize(self._target)) != termios.tcgetwinsize(self._source):
-                termios.tcsetwinsize(self._source, size)
+            if (size := _size_of(self._target)) != _size_of(self._source):
+                fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
                 os.killpg(os.getpgrp(), signal.SIGWINCH)  # the program may have asked too early
             if is_ready(self._target, select.POLLIN) and self._is_being_read():
                 os.write(self._source, os.read(self._target, 1024))
@@ -67,3 +68,7 @@ class TerminalRelay(Relay):
         self._modes[tty.OFLAG] &= ~termios.OPOST
         termios.tcsetattr(self._source, termios.TCSANOW, self._modes)
         super()._hand_over()
+
+
+def _size_of(terminal: int) -> bytes:
+    return fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))

@@ -10,7 +10,6 @@ import sys
 import threading
 import warnings
 from contextlib import AbstractContextManager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -29,8 +28,10 @@ from runmeter._recording.lifetime import is_worker
 from runmeter._recording.runs import Run
 from runmeter._recording.steps import BaseRun
 from runmeter._recording.values import valid_text
+from runmeter_common.clock import utc_now
 from runmeter_common.descriptors import open_private
 from runmeter_common.diagnostics import never_raise, warn_once
+from runmeter_common.files import atomic_write
 from runmeter_schemas.events import Event
 
 RUNNING = "running"
@@ -64,7 +65,7 @@ class Journals:
             warnings.filterwarnings("ignore", module=REPARSED)
 
     def journal_of(self, run: BaseRun) -> JournalWriter | None:
-        """The run's journal, begun now if need be: the job may not have imported its tasks when the run started."""
+        """Begun now if need be: the job may not have defined its tasks when the run started."""
         if run not in self._journals:
             with self._locked():
                 if run not in self._journals:
@@ -139,7 +140,7 @@ class Journals:
         return self._ordinals[run]
 
     def _begin(self, run: Run) -> JournalWriter:
-        header = JournalHeader(FORMAT, 0, datetime.now(UTC), run.id, valid_text(run.job), keep=_keeps(run))
+        header = JournalHeader(FORMAT, 0, utc_now(), run.id, valid_text(run.job), keep=_keeps(run))
         note_command(header)
         header.parameters = of_parameters(run.options.get("params"))
         ordinal = self._ordinal(run)
@@ -171,7 +172,7 @@ class Journals:
             path = prepared.rename(prepared.with_name(f"{header.run}{folder.SUFFIX}"))
             if header.parameters != (parameters := of_parameters(run.options.get("params"))):
                 header.parameters, records = parameters, folder.read(path).records
-                with folder.durably(path) as file:  # which is where the run's workers look for them
+                with atomic_write(path) as file:  # which is where the run's workers look for them
                     file.writelines(seal_all(header, records))
             self._journals[run] = JournalWriter(path, run, lock)
         except BaseException:
@@ -248,6 +249,5 @@ def _outer(run: BaseRun) -> BaseRun | None:
 
 
 def _keeps(run: Run) -> bool:
-    if (chosen := run.options.get("keep_journals")) is not None:
-        return bool(chosen)
-    return (run.settings.get("KEEP_JOURNALS") or "0").strip().lower() not in ("0", "false", "no", "off")
+    chosen = run.options.get("keep_journals")
+    return run.settings.keep_journals if chosen is None else bool(chosen)

@@ -1,35 +1,26 @@
 """A journal as people read it, whether it is a file here or an outline from the server."""
 
 import json
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, convert
 
 from runmeter._journal.entries import Contents
 from runmeter._journal.results import render
-from runmeter._recording.values import to_json
 from runmeter_common.formatting import json_object
 from runmeter_schemas.masking import mask, mask_json
 
 _RENDERED_BYTES = 600  # which also bounds its depth
 _SHOWN_CHARACTERS = 100
 
-_STATES = {
-    "start": "in flight",
-    "finish": "finished",
-    "reused": "reused",
-    "error": "failed",
-    # OpenWFEru's
-    "apply": "in flight",
-    "reply_to_parent": "finished",
-    "terminate": "finished",
-    "cancel": "stopped",
-}
+_STATES = {"start": "in flight", "finish": "finished", "reused": "reused", "error": "failed"}
 
 
-class Line(Struct, gc=False):
+class EntryView(Struct, gc=False):
+    """An entry of either kind of journal, with what is shown of it."""
+
     entry: int
     ts: datetime
     type: str
@@ -55,45 +46,35 @@ class Line(Struct, gc=False):
         return mask_json(bytes(self.result).decode(errors="replace")) if self.result else None
 
 
-def from_file(contents: Contents) -> Iterator[Line]:
+def from_file(contents: Contents) -> Iterator[EntryView]:
     header, records, entries = contents
     replays = f", a replay of {header.attempts[-1]}" if header.attempts else ""
-    yield Line(1, header.ts, "begin", message=f"{header.job}{replays}")
+    yield EntryView(1, header.ts, "begin", message=f"{header.job}{replays}")
     for entry in entries:
-        line = Line(entry.n, entry.ts, entry.type, entry.step, entry.message, entry.traceback)
-        line.call, line.result = entry.call or entry.n, entry.result
+        view = EntryView(entry.n, entry.ts, entry.type, entry.step, entry.message, entry.traceback)
+        view.call, view.result = entry.call or entry.n, entry.result
         if entry.task and not entry.halts:
-            line.state = _STATES.get(entry.type)
+            view.state = _STATES.get(entry.type)
         if entry.task.startswith("run "):
-            line.step = f"{entry.step}/{entry.task}".removeprefix("/")
+            view.step = f"{entry.step}/{entry.task}".removeprefix("/")
         if entry.type == "reused" and 0 < entry.record <= len(records):
-            line.result = records[entry.record - 1].result
-        yield line
+            view.result = records[entry.record - 1].result
+        yield view
 
 
-def from_outline(rows: Iterable[Mapping[str, Any]]) -> Iterator[Line]:
-    """The rows of the query `journal_entries`, whose `data` may be anything."""
-    for row in rows:
-        data = json_object(row["data"])
-        kind, step, message = row["type"], row["step"], row["message"]
-        line = Line(row["entry"], datetime.fromisoformat(row["ts"]), kind, step or "", message)
-        line.traceback = str(data.get("traceback") or "") or None
-        line.call, line.state = str(data.get("call") or line.entry), _STATES.get(kind) if step else None
-        if "wfid" in data:
-            line.call = str(data["wfid"]), str(data.get("expression_id"))
-            if step and kind == "reply" and data.get("expression") == "participant":
-                line.state = "finished"
-            if (message or "").startswith("OpenWFE::PausedError"):
-                line.type, line.state = "held", line.state and "held"
-            if line.state == "finished" and "workitem" in data:
-                line.result = Raw(to_json(data["workitem"]).encode())
-        yield line
+def from_outline(row: Mapping[str, Any]) -> EntryView:
+    """A row of the query `journal_entries`, whose `data` may be anything."""
+    data, kind, step = json_object(row["data"]), row["type"], row["step"]
+    view = EntryView(row["entry"], convert(row["ts"], datetime), kind, step or "", row["message"])
+    view.traceback = str(data.get("traceback") or "") or None
+    view.call, view.state = str(data.get("call") or view.entry), _STATES.get(kind) if step else None
+    return view
 
 
-def last_error(lines: list[Line]) -> Line | None:
-    return next((line for line in reversed(lines) if line.type == "error"), None)
+def last_error(views: list[EntryView]) -> EntryView | None:
+    return next((view for view in reversed(views) if view.type == "error"), None)
 
 
-def state_at(lines: list[Line], entry: int) -> list[Line]:
-    """The latest line of each call once that entry was written, in the order that the calls began."""
-    return list({line.call: line for line in lines if line.state and line.entry <= entry}.values())
+def state_at(views: list[EntryView], entry: int) -> list[EntryView]:
+    """The latest view of each call once that entry was written, in the order that the calls began."""
+    return list({view.call: view for view in views if view.state and view.entry <= entry}.values())

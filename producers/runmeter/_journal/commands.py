@@ -30,7 +30,7 @@ def first_folder() -> str | None:
     file = getattr(main, "__file__", None) or ""
     if sys.argv and file.endswith(os.sep + sys.argv[0]):
         return valid_text(file.removesuffix(sys.argv[0]))
-    is_module = getattr(main, "__spec__", None) and not sys.flags.safe_path  # as with python -m
+    is_module = getattr(main, "__spec__", None) and not getattr(sys.flags, "safe_path", False)  # python -m
     if is_module and sys.path[0] and file.startswith(sys.path[0] + os.sep):
         return valid_text(sys.path[0])
     with suppress(OSError):

@@ -45,11 +45,11 @@ def of_task(function: Any, passed: Iterable[Any], package: str) -> dict[str, str
     """A fingerprint for each name. `passed` are the classes and functions among its arguments."""
     search = _Search(inspect.unwrap(function), package)
     search.pending += _describe(function, package)[1]
-    for one in passed:
-        if type(one) is FunctionType:  # what it encloses may differ with each call
-            search.read(one)
+    for code in passed:
+        if type(code) is FunctionType:  # what it encloses may differ with each call
+            search.read(code)
         else:
-            search.pending.append(one)
+            search.pending.append(code)
     return search.finish()
 
 
@@ -68,25 +68,29 @@ class _Names(NamedTuple):
 @lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> _Names:
     read, assigned, imports = set(), set(), set()
-    instructions = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
-    for position, one in enumerate(instructions):
-        if one.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            read.add(one.argval)
-        elif _changes_shared_state(one, instructions[position - 1], code):
-            assigned.add(one.argval)
-        elif one.opname == "IMPORT_NAME":
-            imports.add("." * instructions[position - 2].argval + one.argval)
+    instructions = [
+        instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG"
+    ]
+    for position, instruction in enumerate(instructions):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            read.add(instruction.argval)
+        elif _changes_shared_state(instruction, instructions[position - 1], code):
+            assigned.add(instruction.argval)
+        elif instruction.opname == "IMPORT_NAME":
+            imports.add("." * instructions[position - 2].argval + instruction.argval)
     own = _Names(*map(frozenset, (code.co_names, read, assigned, imports)))
     inner = [
-        _names_in(one) for one in code.co_consts if type(one) is CodeType and one.co_name != "__annotate__"
+        _names_in(const)
+        for const in code.co_consts
+        if type(const) is CodeType and const.co_name != "__annotate__"
     ]
     return _Names(*(frozenset().union(*sets) for sets in zip(own, *inner, strict=True)))
 
 
-def _changes_shared_state(one: dis.Instruction, before: dis.Instruction, code: CodeType) -> bool:
-    if one.opname == "STORE_ATTR":
+def _changes_shared_state(now: dis.Instruction, before: dis.Instruction, code: CodeType) -> bool:
+    if now.opname == "STORE_ATTR":
         return not before.argrepr.endswith("self")
-    return one.opname == "STORE_GLOBAL" or (one.opname == "STORE_DEREF" and one.argval in code.co_freevars)
+    return now.opname == "STORE_GLOBAL" or (now.opname == "STORE_DEREF" and now.argval in code.co_freevars)
 
 
 class _Search:
@@ -134,7 +138,7 @@ class _Search:
             if self._is_own(found):
                 self._owners.append(found)
         elif self.read(found):
-            name = _qualified(found.__globals__.get("__name__"), found.__code__.co_qualname)
+            name = _qualified(found.__globals__.get("__name__"), _defined_name(found))
             self._facts[name].add(fingerprints.of_loaded(found.__code__))
             for variable, default in _defaults_of(found) if found is not self._task else ():
                 self._take(name, variable, default)
@@ -150,10 +154,12 @@ class _Search:
             prefix = _qualified(owner.__module__, owner.__qualname__)
             scopes = [base for base in owner.__mro__ if self._is_own(base)]
             # A library's class may call any method of the one that extends it.
-            takes_any = any(one not in scopes and one.__module__ not in _PLAIN_BASES for one in owner.__mro__)
+            takes_any = any(
+                base not in scopes and base.__module__ not in _PLAIN_BASES for base in owner.__mro__
+            )
             if issubclass(owner, enum.Enum):
-                for name, one in owner.__members__.items():
-                    self._take(prefix, name, one.value)
+                for name, member in owner.__members__.items():
+                    self._take(prefix, name, member.value)
         takes_any = takes_any or "getattr" in self._names
         for scope in scopes:
             for name, member in list(vars(scope).items()):
@@ -201,7 +207,7 @@ class _Constant(Walk):
         wrapped = self.describe(inspect.getattr_static(value, "__wrapped__", None)) if callable(value) else ""
         if kind is FunctionType:
             overloads = [*getattr(value, "registry", {}).values()]  # as functools.singledispatch has
-            name = _qualified(value.__globals__.get("__name__"), value.__code__.co_qualname)
+            name = _qualified(value.__globals__.get("__name__"), _defined_name(value))
             return f"{name} {wrapped} {self.describe(overloads)}"
         if wrapped not in ("", "None"):
             return wrapped
@@ -244,6 +250,13 @@ def _size_of(value: Any) -> int:
             size: int = kind.__len__(value)  # a subclass's own could do anything
             return 1 + (size // 1000 if kind in (bytes, bytearray, memoryview) else size)
     return 1
+
+
+def _defined_name(function: FunctionType) -> str:
+    """As its definition has it, whatever `functools.wraps` has made of `__qualname__`."""
+    code = function.__code__
+    on_python_3_10 = function.__qualname__ if function.__name__ == code.co_name else code.co_name
+    return getattr(code, "co_qualname", on_python_3_10)
 
 
 def _qualified(prefix: object, name: str) -> str:

@@ -38,19 +38,10 @@ _STARTED = clock()
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _STREAM_PACKAGES = ("builtins", "itertools", "_csv", "csv")
 # Asking any other library's object for its state might run a query or open a connection.
-_DATA_PACKAGES = frozenset(
-    (
-        "builtins",
-        "collections",
-        "array",
-        "fractions",
-        "ipaddress",
-        "datetime",
-        "zoneinfo",
-        "argparse",
-        "types",
-    )
-) | frozenset(("functools", "urllib", "numpy", "pandas", "polars", "pyarrow", "dateutil", "pytz"))
+_DATA_PACKAGES = {
+    *("builtins", "collections", "array", "fractions", "ipaddress", "datetime", "zoneinfo", "argparse"),
+    *("types", "functools", "urllib", "numpy", "pandas", "polars", "pyarrow", "dateutil", "pytz"),
+}
 
 
 def digest(text: str) -> str:
@@ -68,10 +59,8 @@ def of_value(value: object, package: str = "", code: list[Any] | None = None) ->
         walk = Walk(package)
         fingerprint = digest(walk.describe(value))
         if code is not None:
-            held = (one for _, one in walk.seen.values())
-            code += (
-                one if issubclass(type(one), type | FunctionType | ModuleType) else type(one) for one in held
-            )
+            for _, held in walk.seen.values():
+                code.append(held if issubclass(type(held), type | FunctionType | ModuleType) else type(held))
         return walk.doubt + fingerprint
     except Exception:
         return UNKNOWN
@@ -195,13 +184,15 @@ def of_loaded(code: CodeType) -> str:
     try:
         if (edited := Path(code.co_filename).stat().st_mtime) < _STARTED:
             return _of_code(code)
-        namesakes = [
-            one for one in _compiled(code.co_filename, edited) if one.co_qualname == code.co_qualname
-        ]
+        namesakes = [now for now in _compiled(code.co_filename, edited) if _name_of(now) == _name_of(code)]
     except OSError:  # as in a notebook, which keeps the text of its cells
         return _of_code(code)
     loaded = _instructions(code)
-    return next((_of_code(one) for one in namesakes if _instructions(one) == loaded), digest(loaded))
+    return next((_of_code(now) for now in namesakes if _instructions(now) == loaded), digest(loaded))
+
+
+def _name_of(code: CodeType) -> str:
+    return getattr(code, "co_qualname", code.co_name)  # which Python 3.10 lacks
 
 
 @lru_cache(maxsize=32)
@@ -242,6 +233,6 @@ def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.Asy
 
 def _instructions(code: CodeType) -> str:
     return ";".join(
-        f"{one.opname} {_instructions(one.argval) if type(one.argval) is CodeType else of_value(one.argval)}"
-        for one in dis.get_instructions(code)
+        f"{op.opname} {_instructions(op.argval) if type(op.argval) is CodeType else of_value(op.argval)}"
+        for op in dis.get_instructions(code)
     ) + of_value([constant for constant in code.co_consts if type(constant) is tuple])

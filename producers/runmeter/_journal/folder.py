@@ -1,21 +1,19 @@
 """Where journals are kept: finding, locking, deleting and archiving them."""
 
 import gzip
-import io
 import os
 import re
 import shutil
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from runmeter._delivery.segments import set_lock
 from runmeter._journal.entries import Contents, JournalHeader, JournalParser, parse
 from runmeter._journal.errors import JournalError
-from runmeter_common.descriptors import GuardedFile, open_private
+from runmeter_common.descriptors import GuardedFile
+from runmeter_common.files import atomic_write, sync_folder
 from runmeter_common.settings import Settings
 
 SUFFIX = ".journal"
@@ -23,24 +21,13 @@ ARCHIVE = "done"
 
 
 def folder_for(settings: Settings) -> Path:
-    given = settings.get("JOURNALS")
-    return Path(given).expanduser().absolute() if given else settings.home / "journals"
+    return settings.journals or settings.home / "journals"
 
 
 def make_private(folder: Path) -> None:
     if not folder.is_dir():
         make_private(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
-
-
-def sync_folder(folder: Path) -> None:
-    if sys.platform != "win32":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # some network file systems refuse
-                os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def is_archived(path: Path) -> bool:
@@ -136,25 +123,10 @@ def _archive(path: Path) -> None:
     make_private(done := path.parent / ARCHIVE)
     with (
         path.open("rb") as source,
-        durably(done / f"{path.name}.gz") as file,
+        atomic_write(done / f"{path.name}.gz") as file,
         gzip.GzipFile(path.name, "wb", 6, file) as compressed,
     ):
         shutil.copyfileobj(source, compressed)
-
-
-@contextmanager
-def durably(path: Path) -> Iterator[BinaryIO]:
-    """A private file that appears whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with io.BufferedWriter(io.FileIO(partial, "w", opener=open_private)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-        sync_folder(path.parent)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class ChainLock:

@@ -95,8 +95,10 @@ class CallMatcher:
 
     def unreached(self) -> list[RecordedCall]:
         """Finished calls that this attempt was expected to make, and has not."""
-        missed = (one for one in self._records if one.result and not (one.spare or one.id in self._claimed))
-        return [one for one in missed if not one.parent or self._ran_again(one.parent)]
+        missed = (
+            call for call in self._records if call.result and not (call.spare or call.id in self._claimed)
+        )
+        return [call for call in missed if not call.parent or self._ran_again(call.parent)]
 
     def decide(self, call: Call, concurrent: bool) -> Decision:
         if not self._records:
@@ -157,7 +159,7 @@ class CallMatcher:
         inside = list(self._finished_inside(record))
         changed = _changed_uses(record.uses, call.uses)
         # What the tasks inside it use is theirs to answer for.
-        theirs = {name for name in changed for one in inside if name in (one.uses or ())}
+        theirs = {name for name in changed for inner in inside if name in (inner.uses or ())}
         own = [name for name in changed if name not in theirs or name.startswith(PARAMETER)]
         names = list({**record.args, **call.args})
         if call.code != record.code:

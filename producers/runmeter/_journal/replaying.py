@@ -8,7 +8,6 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,7 +18,9 @@ from runmeter._journal.entries import Contents, JournalHeader, RecordedCall, sea
 from runmeter._journal.errors import JournalError, ReplayStopped
 from runmeter._journal.inheriting import inherit
 from runmeter._process.context import REPLAY_VARIABLE
+from runmeter_common.clock import utc_now
 from runmeter_common.diagnostics import warn_once
+from runmeter_common.files import atomic_write
 from runmeter_common.settings import Settings
 
 Command = Sequence[str] | Callable[[], object]
@@ -67,7 +68,7 @@ def replay(
             contents = folder.read(path)
             _check(path, contents, from_entry)
             records = inherit(contents, from_entry)
-            calls = [(one.step, bool(one.result)) for one in records if one.result or not one.run]
+            calls = [(call.step, bool(call.result)) for call in records if call.result or not call.run]
             if dry_run:
                 return Replay(latest.run, calls, command or latest.command)
             job = command or _recorded_command(latest_path, latest)
@@ -127,7 +128,7 @@ def _next_header(
     return replace(
         latest,
         gaps=source.gaps,
-        ts=datetime.now(UTC),
+        ts=utc_now(),
         run=os.urandom(16).hex(),
         started_by=[],
         attempts=[*latest.attempts, latest.run],
@@ -141,7 +142,7 @@ def _next_header(
 def _prepared(home: Path, header: JournalHeader, records: list[RecordedCall]) -> Iterator[Path]:
     """The next attempt's journal, which the job takes over by renaming it."""
     path = home / f".{header.chain}.{header.run}.prepared"
-    with folder.durably(path) as file:
+    with atomic_write(path) as file:
         file.writelines(seal_all(header, records))
     try:
         yield path

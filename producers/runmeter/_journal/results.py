@@ -228,12 +228,21 @@ def _own_class(name: str) -> Any:
 
 def attributes(value: object) -> dict[str, Any]:
     """What an instance holds, in its dictionary and its slots."""
-    state: Any = object.__getstate__(value)
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+    held: dict[str, Any] = {}
+    with suppress(AttributeError):
+        held |= object.__getattribute__(value, "__dict__")
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # it has no value
+                    held[name] = slot.__get__(value)
+    return held
 
 
 def _field_names(kind: Any) -> list[str]:
-    return list(kind._fields) if issubclass(kind, tuple) else [one.name for one in dataclasses.fields(kind)]
+    return (
+        list(kind._fields) if issubclass(kind, tuple) else [field.name for field in dataclasses.fields(kind)]
+    )
 
 
 def _members(value: Any) -> Any:

@@ -70,8 +70,8 @@ class _Task:
         parameters: list[inspect.Parameter] = []
         with suppress(ValueError):  # a built-in may have no signature
             parameters += inspect.signature(function).parameters.values()
-        self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
-        self.defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+        self.positional = [arg.name for arg in parameters if arg.kind <= arg.POSITIONAL_OR_KEYWORD]
+        self.defaults = {arg.name: arg.default for arg in parameters if arg.default is not arg.empty}
         if inspect.ismethod(function):
             self.defaults["self"] = function.__self__
         elif isinstance(function, functools.partial):
@@ -88,7 +88,7 @@ class _Task:
 
     def uses(self, journal: JournalWriter, run: BaseRun, passed: list[Any]) -> Uses:
         """`passed` are the classes and functions among the arguments. Each set is searched once in a run."""
-        distinct = {id(one.__code__ if type(one) is FunctionType else one): one for one in passed}
+        distinct = {id(code.__code__ if type(code) is FunctionType else code): code for code in passed}
         known = self._uses.setdefault(journal, {})
         if (key := frozenset(distinct)) not in known:
             found = {}
@@ -98,7 +98,9 @@ class _Task:
             known[key] = kept or {self.name: self.code}  # as empty would mean unknown
         parameters = journals.parameters_of(run, journal).items()
         return known[key] | {
-            PARAMETER + name: one for name, one in parameters if name.partition(" of ")[0] not in self.ignore
+            PARAMETER + name: seen
+            for name, seen in parameters
+            if name.partition(" of ")[0] not in self.ignore
         }
 
 
@@ -117,7 +119,7 @@ class _TaskStep(calls.JournaledStep):
             self._path = f"{here.path}/{self.name}" if here.path else self.name
             self._caller, scope = calls.enclosing(journal, here)
             self._task, self._arguments = task, task.by_name(args, kwargs)
-            passed = [type(one) for one in args[:1]]  # `self` has methods, even if it is ignored
+            passed = [type(first) for first in args[:1]]  # `self` has methods, even if it is ignored
             fingerprint = task.fingerprint(self._arguments, passed)
             self._call = Call(scope, task.name, fingerprint, task.code, task.uses(journal, here.run, passed))
 

@@ -52,7 +52,7 @@ class UnloadedModules:
                     names |= statement.names
                     for imported in statement.imports:
                         self.add(imported, module if is_package else module.rpartition(".")[0])
-            pending = [one for one in self._files if one not in done]
+            pending = [found for found in self._files if found not in done]
 
     def _add_member(self, package: str, name: str) -> None:
         if (file := self._files.get(package)) and file.name == "__init__.py":

@@ -4,20 +4,22 @@ import io
 import os
 import threading
 import weakref
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from runmeter._delivery.segments import set_lock
 from runmeter._journal.entries import EntryType, JournalEntry, JournalParser, seal
 from runmeter._journal.errors import JournalError
-from runmeter._journal.folder import ChainLock, sync_folder
+from runmeter._journal.folder import ChainLock
 from runmeter._journal.matching import CallMatcher
 from runmeter._process import hooks
 from runmeter._recording.steps import BaseRun
 from runmeter._recording.values import to_json
+from runmeter_common.clock import utc_now
 from runmeter_common.descriptors import GuardedFile
 from runmeter_common.diagnostics import never_raise, warn_once
+from runmeter_common.files import sync_folder
 from runmeter_schemas.events import Event
 
 _sync_data = getattr(os, "fdatasync", os.fsync)
@@ -78,7 +80,7 @@ class JournalWriter:
         """Returns the entry's number, or 0 if it could not be written."""
         if self.has_ended or self._depth > 1:  # deeper, a signal's handler has interrupted an append
             return 0
-        entry = JournalEntry(self.length + 1, kind, datetime.now(UTC), **fields)
+        entry = JournalEntry(self.length + 1, kind, utc_now(), **fields)
         if entry.uses == self._parser.uses.get(entry.task):
             entry.uses = None
         line = seal(entry)

@@ -77,7 +77,7 @@ def _learn(state: dict[Any, Any]) -> None:
     earlier = [secret for secret in _newest_first if secret not in current]
     _newest_first = [*current, *earlier[:_MOST_EARLIER]]
     _known = tuple(sorted(_newest_first, key=len, reverse=True))
-    _holders = [name for name, value in state.items() if any(one in os.fsdecode(value) for one in current)]
+    _holders = [name for name, value in state.items() if any(text in os.fsdecode(value) for text in current)]
 
 
 def _hide_in_string(match: re.Match[str]) -> str:

@@ -88,9 +88,7 @@ class StopSignals:
         self._forking.blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _NUMBERS)
 
     def restore_mask(self) -> None:
-        if hasattr(
-            self._forking, "blocked"
-        ):  # not if these hooks were installed while the fork was under way
+        if hasattr(self._forking, "blocked"):  # not if the hooks were installed during the fork
             signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.blocked)
 
     def after_fork_in_child(self) -> None:

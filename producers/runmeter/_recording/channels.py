@@ -4,7 +4,7 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from runmeter._recording import failures
 from runmeter._recording.emitter import Emitter, boundary, overflows
 from runmeter._recording.levels import RANKS, level_at, rank_of
 from runmeter._recording.values import MAX_LINE_BYTES, as_int, as_name, cut, interpolate, to_json
+from runmeter_common.clock import UTC
 from runmeter_common.diagnostics import let_through
 from runmeter_schemas.events import Event, Level
 from runmeter_schemas.limits import MAX_TEXT_BYTES

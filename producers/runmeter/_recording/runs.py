@@ -17,7 +17,7 @@ from runmeter._recording.channels import Channel
 from runmeter._recording.emitter import Emitter, boundary, now, set_overflows_aside
 from runmeter._recording.failures import AT_TERMINAL
 from runmeter._recording.levels import DEFAULT_RANK, rank_of
-from runmeter._recording.steps import BaseRun, Step, is_on, propagator
+from runmeter._recording.steps import BaseRun, Step, propagator
 from runmeter._recording.values import as_name, to_json
 from runmeter_common.diagnostics import never_raise, warn_once
 from runmeter_common.settings import Settings
@@ -71,7 +71,7 @@ class Run(BaseRun):
         with never_raise("watch this process"):
             lifetime.watch(self, self._in_block)
         with never_raise("pass the run on"):
-            if is_on(self.settings, "PROPAGATE", default="1"):
+            if self.settings.propagate:
                 propagator.follow(self, export=True)
 
     def _another(self) -> Run:
@@ -116,14 +116,11 @@ class Run(BaseRun):
             lifetime.unwatch(self)
 
     def _is_wanted(self) -> bool:
-        patterns = (self.settings.get("JOBS") or "*").split(",")
-        return not is_on(self.settings, "DISABLED") and any(
-            fnmatchcase(self.name, pattern.strip()) for pattern in patterns
-        )
+        return not self.settings.disabled and any(fnmatchcase(self.name, job) for job in self.settings.jobs)
 
     @boundary("a run's level")
     def _rank(self, above: Address | None) -> int:
-        level = self.options.get("level") or (above.level if above else self.settings.get("LEVEL"))
+        level = self.options.get("level") or (above.level if above else self.settings.level)
         return rank_of(level) if level else DEFAULT_RANK
 
     @boundary("a run's parameters")
@@ -146,9 +143,9 @@ class Run(BaseRun):
         return RunHeader(
             self.id,
             job=fact(self.name),
-            project=fact(options.get("project"), settings.get("PROJECT"), above and above.project),
-            context=fact(options.get("context"), settings.get("CONTEXT"), above and above.context),
-            version=fact(options.get("version"), settings.get("JOB_VERSION")),
+            project=fact(options.get("project"), settings.project, above and above.project),
+            context=fact(options.get("context"), settings.context, above and above.context),
+            version=fact(options.get("version"), settings.job_version),
             replay_of=fact(options.get("replay_of")),
             source=self.source,
             parent_id=above.run_id if above else None,

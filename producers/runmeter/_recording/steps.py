@@ -24,13 +24,14 @@ from runmeter._recording.channels import Channel, in_use
 from runmeter._recording.decorating import run_within
 from runmeter._recording.emitter import Emitter, boundary
 from runmeter._recording.failures import Die, Ending
-from runmeter._recording.levels import DEFAULT_RANK, TALEND_PRIORITIES
+from runmeter._recording.levels import DEFAULT_RANK
 from runmeter._recording.meters import Bands, Meter
 from runmeter._recording.summaries import Summary
 from runmeter._recording.values import as_int, as_name, as_text
 from runmeter_common.diagnostics import never_raise
 from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, Outcome, RunHeader
+from runmeter_schemas.levels import TALEND_PRIORITIES
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -337,17 +338,13 @@ def _joined_run(run_id: str, root_id: str, project: str | None, context: str | N
     with never_raise("join the parent run"):
         lifetime.install_hooks()
         settings = Settings.load()
-        spool = spools.spool_for(settings) if not is_on(settings, "DISABLED") else None
+        spool = None if settings.disabled else spools.spool_for(settings)
     run = stand_in(RunHeader(run_id, root_id=root_id, project=project, context=context), spool, rank)
     run.settings = settings
     with never_raise("pass the run on"):
-        if spool and is_on(settings, "PROPAGATE", default="1"):
+        if spool and settings.propagate:
             propagator.follow(NOWHERE)  # for good, as this process cannot tell when the run ends
     return run
-
-
-def is_on(settings: Settings, name: str, default: str = "0") -> bool:
-    return (settings.get(name) or default).strip().lower() not in ("0", "false", "no", "off")
 
 
 def _coded(code: int | None) -> dict[str, Any]:

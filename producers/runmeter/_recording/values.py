@@ -113,7 +113,7 @@ def _is_too_deep(text: str) -> bool:
     if text.count("[") + text.count("{") < MAX_JSON_DEPTH:
         return False
     brackets = re.findall(r"[][{}]", job_secrets.JSON_STRING.sub("", text))
-    return max(accumulate(1 if one in "[{" else -1 for one in brackets), default=0) >= MAX_JSON_DEPTH
+    return max(accumulate(1 if sign in "[{" else -1 for sign in brackets), default=0) >= MAX_JSON_DEPTH
 
 
 def records(value: Any) -> Iterable[Any]:
