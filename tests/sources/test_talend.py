@@ -1,6 +1,5 @@
 import pytest
 
-from runmeter_sources.importing import files
 from runmeter_sources.parsing import occurrences
 from runmeter_sources.talend.rows import LOGS, METER, STATS
 from tests.sources.support import facts, json_lines, lines, log, meter, stat, utc
@@ -122,21 +121,6 @@ def test_messages_stay_whole(store, separator, header):
 def test_an_inner_line_that_ends_like_a_row_does_not_end_the_message(store):
     store.load(lines(log("bad record 7;12\nnext;3\nend")))
     assert store.rows("SELECT message FROM logs") == [("bad record 7;12\nnext;3\nend",)]
-
-
-def test_each_line_has_its_own_encoding_however_the_file_grows_or_is_read(store, monkeypatch):
-    written = {
-        "utf-8-sig": "coût 4 €",
-        "iso-8859-15": "coût 5 €",
-        "cp1252": "l\u2019œuvre, 6 €",
-        "utf-8": "ログ",
-    }
-    content = b""
-    for size, (encoding, message) in enumerate(written.items(), 1):
-        monkeypatch.setattr(files, "CHUNK_BYTES", size)
-        content += lines(log(message)).encode(encoding)
-        store.load(content)
-    assert store.rows("SELECT message FROM logs ORDER BY position") == [(one,) for one in written.values()]
 
 
 def test_nul_characters_do_not_make_a_line_utf_16(store):

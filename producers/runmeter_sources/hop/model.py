@@ -41,7 +41,11 @@ def header(
 
 
 def details(kind: str, filename: object = None) -> str:
-    """`type` comes first only where the file is known, so that the fuller details are the greater text."""
+    """A run's details, as JSON.
+
+    A header has no `order`, and `run_folds.details` is stored as the greatest text. So `type` comes first
+    only where the file is known, to make the fuller details win.
+    """
     return to_json(
         {"type": kind, "filename": safe_name(filename)} if filename else {"filename": None, "type": kind}
     )

@@ -4,15 +4,16 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import SettingError
 from runmeter_sources.importing.session import Session, ZoneClash
 from runmeter_sources.parsing.cells import Unreadable
-from runmeter_sources.parsing.decoding import decode, decoder_for
+from runmeter_sources.parsing.decoding import Lookahead, decode, decoder_for
 from runmeter_sources.parsing.occurrences import Occurrences
 from runmeter_sources.parsing.reader import MAX_RECORD_CHARS, Stage
 from runmeter_sources.parsing.recognise import Recogniser, Unrecognised
@@ -39,8 +40,15 @@ def files_under(path: Path, on_error: Callable[[str, object], None] = lambda *_:
 class Feed:
     """The bytes of one input, on their way to the session as events."""
 
-    def __init__(self, session: Session, origin: str, previous: PreviousFile | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        origin: str,
+        previous: PreviousFile | None = None,
+        ahead: Lookahead | None = None,
+    ) -> None:
         self.session = session
+        self._ahead = ahead
         self.out = session.translation(origin)
         self.out.previous = previous
         self.reader = Recogniser(self.out, session.options.catalog)
@@ -48,7 +56,7 @@ class Feed:
 
     def write(self, chunk: bytes, stage: Stage, *, already_sent: bool = False) -> None:
         if self._decoder is None and chunk:
-            self._decoder = decoder_for(chunk, self.session.options.encoding)
+            self._decoder = decoder_for(chunk, self.session.options.encoding, self._ahead)
         self.session.tally.bytes_read += len(chunk)
         try:
             self.reader.feed(self._decoder.decode(chunk, stage is Stage.END) if self._decoder else "", stage)
@@ -79,10 +87,21 @@ def unpacked(stream: io.BufferedReader) -> io.BufferedIOBase:
     return gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(GZIP_MAGIC) else stream
 
 
+def peek_rest(source: io.BufferedIOBase | io.FileIO) -> Generator[bytes, None, None]:
+    """What is still to be read. A fault is left for the real reading to meet."""
+    position = source.tell()
+    try:
+        with suppress(*UNREADABLE):
+            yield from iter(partial(source.read, CHUNK_BYTES), b"")
+    finally:
+        source.seek(position)
+
+
 def read_stream(
     session: Session, origin: str, stream: io.BufferedReader, previous: PreviousFile | None = None
 ) -> Occurrences:
-    source, feed = unpacked(stream), Feed(session, origin, previous)
+    source = unpacked(stream)
+    feed = Feed(session, origin, previous, partial(peek_rest, source) if stream.seekable() else None)
     # `read1` hands over what a damaged archive holds before its fault.
     while chunk := source.read1(CHUNK_BYTES):
         feed.write(chunk, Stage.MORE)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from xxhash import xxh3_64
@@ -47,7 +48,9 @@ class _Tail:
 
     def _start_again(self) -> None:
         self.file.seek(0)
-        self.feed = files.Feed(self.session, str(self.path), self._previous)
+        self.feed = files.Feed(
+            self.session, str(self.path), self._previous, partial(files.peek_rest, self.file)
+        )
         self.digest = xxh3_64()
         self.last_bytes = b""
         self.stage = Stage.MORE

@@ -190,7 +190,8 @@ def _error_text(arguments: list[Any]) -> tuple[str, str | None]:
     """The class and message, and the backtrace. Older engines write fewer items."""
     error_class, written = (text(item) for item in [*arguments, None, None, None, None][2:4])
     message, _, trace = written.removeprefix("exception : ").strip().partition("\n")
-    # The bracket sorts below any text, which therefore wins once a half-written entry is whole.
+    # Stored ends have the entry's number as their `order`, which leaves none between a half-written entry
+    # and the whole one. Their messages decide, and the bracket sorts below any word.
     said = ": ".join(filter(None, (error_class, message))) or "(no error text)"
     return safe_text(said, 4000), safe_text(trace) or None
 

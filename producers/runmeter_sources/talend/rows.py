@@ -206,7 +206,8 @@ def _header(columns: tuple[str, ...], zone: str | None) -> RunHeader:
         raise BadRow("pid, father_pid and root_pid are too long")
     father, root = father or pid, root or pid
     is_child = father != pid
-    # Log rows have no repository id. It comes first so that the fuller details are the greater text.
+    # Log rows have no repository id. A header has no `order`, and `run_folds.details` is stored as the
+    # greatest text, so the id comes first to make the fuller details win.
     details = {"job_repository_id": _name(repository_id)} if repository_id else {}
     if is_child or root != pid:
         details |= {"father_pid": father, "root_pid": root}
@@ -258,7 +259,8 @@ def _bands(thresholds: str) -> tuple[str | None, str | None]:
         # A bound may be a Java expression, whose value is not in the row.
         if all(bound is not None or not written for bound, written in zip(bounds, (low, high), strict=True)):
             bands[name if name and name not in bands else f"{name} {low} to {high}".strip()] = bounds
-    # The store keeps the greatest text, and with this space that is the one with more bands.
+    # `meter_folds.bands` is stored as the greatest text, with no order beside it. With this space, a whole
+    # row's bands beat those of the same row read half-written.
     return (f"{to_json(bands)[:-1]} }}" if bands else None), to_json({"thresholds": thresholds})
 
 
