@@ -19,7 +19,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from runmeter_cli.local_kafka import free_port
-from tests.support.server import eventually
+from tests.support.server import SERVER_PYTHON, eventually
 
 NOT_SETTINGS = {
     "query", "query_id", "database", "session_id", "wait_end_of_query", "client_protocol_version",
@@ -39,7 +39,7 @@ class ClickHouseFront:
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
 
     def start(self):
-        command = [sys.executable, "-m", __name__, str(self.folder), str(self.port), json.dumps(self.options)]
+        command = [SERVER_PYTHON, "-m", __name__, str(self.folder), str(self.port), json.dumps(self.options)]
         self.process = subprocess.Popen(command, cwd=Path(__file__).parents[2])
         eventually(self._answers)
         return self

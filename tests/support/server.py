@@ -18,6 +18,8 @@ from runmeter_common.settings import Settings
 from runmeter_schemas.codec import encode_within_limit
 
 RUNMETER = [sys.executable, "-m", "runmeter_cli"]
+# The client's tests also run on a Python that is too old for the server.
+SERVER_PYTHON = str(Path(os.environ.get("RUNMETER_TEST_SERVER_PYTHON", sys.executable)).absolute())
 
 
 def eventually(observe, expected=..., timeout=90):
@@ -48,7 +50,7 @@ class Process:
         self.home.mkdir(parents=True, exist_ok=True)
         self.arguments = list(arguments)
         self.own_settings = settings
-        self.program = RUNMETER
+        self.program = [SERVER_PYTHON, "-m", "runmeter_cli"]
         self.process = None
 
     def start(self):

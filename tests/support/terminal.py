@@ -1,11 +1,14 @@
 """A program at a terminal of its own, and the person in front of it."""
 
+import fcntl
 import os
 import select
-import sys
+import struct
 import termios
 
-_LOGIN = [sys.executable, "-ISc", "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"]
+from tests.support.server import SERVER_PYTHON
+
+_LOGIN = [SERVER_PYTHON, "-ISc", "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"]
 
 
 class Terminal:
@@ -13,7 +16,7 @@ class Terminal:
 
     def __init__(self, start, command):
         self.keyboard, self._device = os.openpty()
-        termios.tcsetwinsize(self._device, (24, 123))
+        fcntl.ioctl(self._device, termios.TIOCSWINSZ, struct.pack("4H", 24, 123, 0, 0))
         self.process = start([*_LOGIN, *command], stdin=self._device)
         self.shown = b""
 
