@@ -66,7 +66,7 @@ def check_costs(warehouse: Warehouse, job_count: int, days: int, repeats: int) -
         for size in BATCHES:
             times = []
             for repeat in range(repeats):
-                rig.watch.examiner.judge.history.latest.clear()  # a nightly job's baseline is never cached
+                rig.watch.monitor.evaluator.history.latest.clear()  # a nightly job's baseline is never cached
                 some = [jobs[(repeat * size + n) % job_count] for n in range(size)]
                 if some:
                     put(warehouse, *(job.run(MONDAY) for job in some), at=micros(rig.now))

@@ -1,6 +1,5 @@
 """Find the runs that have changed, at a cost that follows the changes and not the history."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
@@ -13,50 +12,46 @@ from runmeter_watch.runs import RunId
 SLOWEST_WRITE_US = 150_000_000
 ROWS_AT_ONCE = 50_000
 
-Write = tuple[int, int]  # its time in microseconds, and how many rows it has
 
-
-class Pulse(msgspec.Struct):
+class RecentWrites(msgspec.Struct):
     now: int  # on ClickHouse's clock, as the writes' times are
-    through: datetime | None
+    watermark: datetime | None = msgspec.field(name="through")
     has_retries: bool
-    writes: list[Write]
+    writes: list[tuple[int, int]]  # the time of each in microseconds, and how many rows it has
 
 
-class Arrivals:
-    """Call `poll`, deal with the runs, then call `done`."""
+class ChangedRuns:
+    """A cursor over the store's writes. Call `poll`, process the runs, then call `commit`."""
 
     def __init__(self, warehouse: Warehouse, after: int) -> None:
         self.warehouse = warehouse
-        self.after = after  # every write up to this time has been dealt with
+        self.after = after  # every write up to this time has been processed
         self.seen: set[int] = set()  # and so have these later ones
-        self.taken: list[int] = []
+        self.polled: list[int] = []
         self.next_after = after
         self.has_retries = False  # of dead letters
 
     def poll(self) -> tuple[list[str], datetime | None]:
-        """The ids of changed runs and, if no others are waiting, the time through which all is stored."""
-        [pulse] = records.read(self.warehouse, Pulse, "watch_pulse", after=self.after)
-        self.has_retries = pulse.has_retries
-        new = [write for write in pulse.writes if write[0] not in self.seen]
-        self.taken = _first_times(new)
-        waiting = new[len(self.taken) :]
-        self.next_after = min(pulse.now - SLOWEST_WRITE_US, waiting[0][0] - 1 if waiting else pulse.now)
-        if not new:
-            return [], pulse.through
-        rows = records.read(self.warehouse, RunId, "watch_written", first=self.taken[0], last=self.taken[-1])
-        return [row.run_id for row in rows], None if waiting else pulse.through
+        """The ids of changed runs and, if no others are waiting, the watermark."""
+        [recent] = records.read(self.warehouse, RecentWrites, "watch_recent_writes", after=self.after)
+        self.has_retries = recent.has_retries
+        self.polled, total = [], 0
+        self.next_after, watermark = recent.now - SLOWEST_WRITE_US, recent.watermark
+        for time, rows in recent.writes:
+            if time in self.seen:
+                continue
+            if total >= ROWS_AT_ONCE:
+                self.next_after, watermark = min(self.next_after, time - 1), None
+                break
+            self.polled.append(time)
+            total += rows
+        if not self.polled:
+            return [], watermark
+        runs = records.read(
+            self.warehouse, RunId, "watch_written", first=self.polled[0], last=self.polled[-1]
+        )
+        return [run.run_id for run in runs], watermark
 
-    def done(self) -> None:
+    def commit(self) -> None:
         self.after = self.next_after
-        self.seen = {time for time in (*self.seen, *self.taken) if time > self.after}
-
-
-def _first_times(writes: Sequence[Write]) -> list[int]:
-    times, total = [], 0
-    for time, rows in writes:
-        if total >= ROWS_AT_ONCE:
-            break
-        times.append(time)
-        total += rows
-    return times
+        self.seen = {time for time in (*self.seen, *self.polled) if time > self.after}

@@ -1,82 +1,61 @@
 """`runmeter.toml`: what to expect of jobs, whom to tell, and where to pass runs on."""
 
+import re
 import tomllib
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from cronsim import CronSim, CronSimError
+import msgspec
 from dateutil.tz import tzlocal
 
 from runmeter_common.settings import SettingError, Settings
 from runmeter_schemas import topics
-from runmeter_watch.config_parser import (
-    duration,
-    flag,
-    list_of,
+from runmeter_watch.config_values import (
+    Balance,
+    Cron,
+    Duration,
+    Flag,
+    Many,
+    Percentage,
+    Period,
+    Proportion,
+    Text,
+    Zone,
+    chosen_from,
+    convert_table,
     matching,
-    named_tables,
-    one_of,
-    read_table,
-    table_of,
-    text,
-    zone,
 )
-from runmeter_watch.incidents.findings import KINDS
-from runmeter_watch.rules.balances import Balance, read_balance
+from runmeter_watch.findings import KINDS
 from runmeter_watch.runs import Job, fits
 
 DESTINATIONS = ("kafka", "database", "file", "webhook", "function")
-DEFAULT_SUBSCRIPTION = "runs"
+_SUBSCRIPTIONS_WITH_KAFKA = {"runs": {"kafka": topics.RUNS, "every": "1m"}}
+_READ_TOPICS = (
+    rf"{re.escape(topics.EVENTS)}\Z|{re.escape(topics.DEAD_LETTERS)}\Z|{re.escape(topics.RAW_PREFIX)}"
+)
+_TOPIC = matching(
+    rf"(?!{_READ_TOPICS})[A-Za-z0-9._-]{{1,249}}",
+    f"a topic that runmeter does not read, such as {topics.RUNS}: letters, digits, dots, - and _",
+)
 
 
-def _cron(value: Any) -> str:
-    try:
-        if len(text(value).split()) == 5:
-            next(CronSim(value, datetime.now(UTC)))
-            return str(value)
-        problem = "it needs five fields"
-    except (CronSimError, ValueError, StopIteration) as error:
-        problem = str(error).lower() or "it never comes"
-    raise ValueError(f'must be a cron schedule, such as "30 2 * * 1-5" ({problem})')
-
-
-def _percentage(value: Any) -> float:
-    return float(matching(r"\d{1,2}(\.\d+)? ?%", 'a percentage, such as "0.5%"')(value).rstrip(" %")) / 100
-
-
-def _topic(value: Any) -> str:
-    name = matching(r"[A-Za-z0-9._-]{1,249}", "a topic's name: letters, digits, dots, - and _")(value)
-    if name in (topics.EVENTS, topics.REFUSED) or name.startswith(topics.RAW_PREFIX):
-        raise ValueError(f"must be a topic that runmeter does not read, such as {topics.RUNS}")
-    return name
-
-
-@dataclass(frozen=True)
-class JobRules:
-    name: Annotated[str, text]
-    project: Annotated[str, text] = "*"
-    context: Annotated[str, text] = "*"
-    schedule: Annotated[str | None, _cron] = None
-    timezone: Annotated[tzinfo | None, zone] = None
-    grace: Annotated[timedelta, duration] = timedelta(minutes=15)
-    time_limit: Annotated[timedelta | None, duration] = None
-    balances: Annotated[tuple[Balance, ...], list_of(read_balance)] = ()
-    tolerance: Annotated[float, _percentage] = 0
-    alerting_bands: Annotated[tuple[str, ...], list_of(text)] = (
-        "alert",
-        "bad",
-        "critical",
-        "error",
-        "poor",
-        "red",
-    )
-    anomalies: Annotated[bool, flag] = True
-    alert_on_stopped: Annotated[bool | None, flag] = None  # unless a person stopped it at a terminal
-    match_parameters: Annotated[tuple[str, ...], list_of(text)] = ("*",)
-    mute: Annotated[bool, flag] = False
+class JobRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: Text
+    project: Text = "*"
+    context: Text = "*"
+    schedule: Cron | None = None
+    timezone: Zone | None = None
+    grace: Duration = Period(minutes=15)
+    time_limit: Duration | None = None
+    balances: Many[Balance] = Many()
+    tolerance: Percentage = Proportion(0)
+    alerting_bands: Many[Text] = Many(("alert", "bad", "critical", "error", "poor", "red"))
+    anomalies: Flag = True
+    alert_on_stopped: Flag | None = None  # None: unless a person stopped it at a terminal
+    match_parameters: Many[Text] = Many(["*"])
+    mute: Flag = False
 
     def __post_init__(self) -> None:
         named = (self.name, *(part for part in (self.project, self.context) if part != "*"))
@@ -90,37 +69,41 @@ class JobRules:
 
 
 class JobEntries:
-    """The `[[jobs]]` entries. Where several cover a job, the later one wins, key by key."""
+    """The `[[jobs]]` entries. Indexing by a job merges those that cover it: the later wins, key by key."""
 
     def __init__(self, tables: Any) -> None:
         if not isinstance(tables, list):
-            raise ValueError("must be tables, each headed [[jobs]] and with a name")
+            raise SettingError("jobs must be tables, each headed [[jobs]] and with a name")
+        self.tables = tables
         self.entries: list[JobRules] = []
-        self.given = [tuple(table) if isinstance(table, dict) else () for table in tables]
         self.positions: dict[str, list[int]] = defaultdict(list)  # by name; "*" holds all the patterns
-        self.rules: dict[Job, JobRules] = {}
+        self.merged: dict[Job, JobRules] = {}
         for position, table in enumerate(tables):
             name = table.get("name") if isinstance(table, dict) else None
-            entry = read_table(JobRules, table, f"jobs[{name if isinstance(name, str) else position + 1!r}]")
+            entry = convert_table(
+                table, JobRules, f"jobs[{name if isinstance(name, str) else position + 1!r}]"
+            )
             self.entries.append(entry)
             self.positions["*" if "*" in entry.name else entry.name].append(position)
 
     def __getitem__(self, job: Job) -> JobRules:
-        if job not in self.rules:
+        if job not in self.merged:
             values: dict[str, Any] = {}
             for position in sorted({*self.positions["*"], *self.positions.get(job.name or "", ())}):
                 if (entry := self.entries[position]).covers(job):
-                    values |= {key: getattr(entry, key) for key in self.given[position]}
+                    values |= {key: getattr(entry, key) for key in self.tables[position]}
             values |= {"name": "", "project": "*", "context": "*"}
-            self.rules[job] = JobRules(**values)
-        return self.rules[job]
+            self.merged[job] = JobRules(**values)
+        return self.merged[job]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Audience:
-    enabled: Annotated[bool, flag] = True
-    jobs: Annotated[tuple[str, ...], list_of(text)] = ("*",)
-    projects: Annotated[tuple[str, ...], list_of(text)] = ("*",)
+class Audience(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    enabled: Flag = True
+    jobs: Many[Text] = Many(["*"])
+    projects: Many[Text] = Many(["*"])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # URLs and headers may hold secrets
 
     def wants(self, job: Job) -> bool:
         return any(fits(job.name, name) for name in self.jobs) and any(
@@ -128,25 +111,23 @@ class Audience:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Notify(Audience):
-    url: Annotated[str, text] = field(repr=False)
-    kinds: Annotated[tuple[str, ...], list_of(one_of(KINDS))] = KINDS
+class Notify(Audience, frozen=True, kw_only=True):
+    url: Text
+    kinds: Many[Annotated[str, chosen_from(KINDS)]] = Many(KINDS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Subscription(Audience):
-    at: Annotated[tuple[str, ...], list_of(one_of(("start", "end")))] = ("start", "end")
-    every: Annotated[timedelta | None, duration] = None
-    steps: Annotated[bool, flag] = False
-    history: Annotated[bool | None, flag] = None
-    kafka: Annotated[str | None, _topic] = None
-    database: Annotated[str | None, text] = field(default=None, repr=False)
+class Subscription(Audience, frozen=True, kw_only=True):
+    at: Many[Annotated[str, chosen_from(("start", "end"))]] = Many(("start", "end"))
+    every: Duration | None = None
+    steps: Flag = False
+    history: Flag | None = None
+    kafka: Annotated[str, _TOPIC] | None = None
+    database: Text | None = None
     table: Annotated[str, matching(r"([^.]+\.)?[^.]+", "a table's name, or schema.table")] = "runmeter_runs"
-    file: Annotated[str | None, text] = None
-    webhook: Annotated[str | None, text] = field(default=None, repr=False)
-    headers: Annotated[dict[str, str], table_of(text)] = field(default_factory=dict, repr=False)
-    function: Annotated[str | None, matching(r".+:\w+", '"module:function" or "file.py:function"')] = None
+    file: Text | None = None
+    webhook: Text | None = None
+    headers: Annotated[dict[str, Text], msgspec.Meta(description='a table, such as { name = "value" }')] = {}
+    function: Annotated[str, matching(r".+:\w+", '"module:function" or "file.py:function"')] | None = None
 
     def __post_init__(self) -> None:
         if self.enabled and sum(getattr(self, key) is not None for key in DESTINATIONS) != 1:
@@ -158,17 +139,14 @@ class Subscription(Audience):
         return not (self.webhook or self.function) if self.history is None else self.history
 
 
-@dataclass(frozen=True)
-class Config:
-    url: Annotated[str | None, matching(r"https?://[^\s@]+", "the dashboard's address, from http")] = None
-    timezone: Annotated[tzinfo, zone] = field(default_factory=tzlocal)
-    lag_limit: Annotated[timedelta, duration] = timedelta(minutes=5)
-    history_after: Annotated[timedelta, duration] = timedelta(hours=24)
-    jobs: Annotated[JobEntries, JobEntries] = field(default_factory=lambda: JobEntries([]))
-    notify: Annotated[dict[str, Notify], named_tables(Notify, "notify")] = field(default_factory=dict)
-    subscriptions: Annotated[dict[str, Subscription], named_tables(Subscription, "subscriptions")] = field(
-        default_factory=dict
-    )
+class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    url: Annotated[str, matching(r"https?://[^\s@]+", "the dashboard's address, from http")] | None = None
+    timezone: Zone = msgspec.field(default_factory=tzlocal)
+    lag_limit: Duration = Period(minutes=5)
+    history_after: Duration = Period(hours=24)
+    jobs: JobEntries
+    notify: dict[str, Notify]
+    subscriptions: dict[str, Subscription]
 
     def zone_of(self, job: Job) -> tzinfo:
         return self.jobs[job].timezone or self.timezone
@@ -182,18 +160,29 @@ def config_path(settings: Settings) -> Path:
 
 
 def load_config(settings: Settings) -> Config:
-    """Leaves out what is not enabled. Raises SettingError."""
+    """Read the file, if there is one, and leave out what is not enabled. Raises SettingError."""
     path = config_path(settings)
+    built_in = _SUBSCRIPTIONS_WITH_KAFKA if settings.kafka else {}
     try:
-        config = read_table(Config, tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}, "")
+        document = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+        # Table by table, so that a mistake is reported under its table's name.
+        tables = {
+            "jobs": JobEntries(document.get("jobs", [])),
+            "notify": _enabled(document, "notify", Notify, {}),
+            "subscriptions": _enabled(document, "subscriptions", Subscription, built_in),
+        }
+        return convert_table(document | tables, Config)
     except (OSError, ValueError) as error:
         raise SettingError(f"{path}: {error}") from None
-    subscriptions = dict(config.subscriptions)
-    if settings.kafka:
-        everything = Subscription(kafka=topics.RUNS, every=timedelta(minutes=1))
-        subscriptions.setdefault(DEFAULT_SUBSCRIPTION, everything)
-    return replace(
-        config,
-        notify={name: one for name, one in config.notify.items() if one.enabled},
-        subscriptions={name: one for name, one in subscriptions.items() if one.enabled},
-    )
+
+
+A = TypeVar("A", bound=Audience)
+
+
+def _enabled(document: dict[str, Any], key: str, cls: type[A], built_in: dict[str, Any]) -> dict[str, A]:
+    if not isinstance(tables := document.get(key, {}), dict):
+        raise SettingError(f"{key} must be tables with names, each headed [{key}.NAME]")
+    audiences = {
+        name: convert_table(table, cls, f"{key}.{name}") for name, table in (built_in | tables).items()
+    }
+    return {name: audience for name, audience in audiences.items() if audience.enabled}

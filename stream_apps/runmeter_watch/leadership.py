@@ -85,4 +85,4 @@ class Leadership:
 
     def _holds_lease(self) -> bool:
         state = None if self.warehouse.embedded else stored_state(self.warehouse)
-        return state is None or state.keeper == self.leader_id or utc_now() - state.saved_at > LEASE
+        return state is None or state.leader_id == self.leader_id or utc_now() - state.saved_at > LEASE

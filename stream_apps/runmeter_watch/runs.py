@@ -28,7 +28,7 @@ def job_id(job: Job) -> str:
 
 
 def fits(name: str | None, pattern: str) -> bool:
-    """Only * is special."""
+    """Whether the name matches a pattern in which only * is special."""
     return pattern == "*" or fnmatchcase(name or "", pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
@@ -36,7 +36,7 @@ class RunId(msgspec.Struct, gc=False):
     run_id: str
 
 
-class Meter(msgspec.Struct, gc=False):
+class MeterTotal(msgspec.Struct, gc=False):
     run_id: str
     step: str | None
     label: str
@@ -50,7 +50,7 @@ class Meter(msgspec.Struct, gc=False):
         return f"{self.step}/{self.label}" if self.step else self.label
 
 
-class Run(msgspec.Struct, gc=False):
+class RunFacts(msgspec.Struct, gc=False):
     """A row of `run_facts`."""
 
     run_id: str
@@ -91,12 +91,12 @@ class Run(msgspec.Struct, gc=False):
 
     @property
     def began(self) -> datetime:
-        """Never later than its arrival, so that a clock set far ahead cannot vouch for runs to come."""
+        """Its start, but never after its arrival: a clock set far ahead must not vouch for runs to come."""
         return min(self.started_at or self.first_seen_at, self.received_at)
 
     @property
     def ended(self) -> datetime:
-        """Or was last heard from. It moves with `began` where that corrects a clock."""
+        """When it ended or was last heard from, with the same correction of the clock as `began`."""
         took = (self.ended_at or self.last_seen_at) - (self.started_at or self.first_seen_at)
         return self.began + max(took, timedelta(0))
 
@@ -105,14 +105,14 @@ class Run(msgspec.Struct, gc=False):
         return self.events_received >= (self.events_expected or 0)
 
 
-def fetch_runs(warehouse: Warehouse, run_ids: Iterable[str]) -> list[Run]:
-    return records.look_up(warehouse, Run, "watch_runs", run_ids)
+def fetch_runs(warehouse: Warehouse, run_ids: Iterable[str]) -> list[RunFacts]:
+    return records.look_up(warehouse, RunFacts, "watch_runs", run_ids)
 
 
 def fetch_meters(
     warehouse: Warehouse, run_ids: Iterable[str], query: str = "watch_meter_totals"
-) -> dict[str, list[Meter]]:
+) -> dict[str, list[MeterTotal]]:
     meters = defaultdict(list)
-    for meter in records.look_up(warehouse, Meter, query, run_ids):
+    for meter in records.look_up(warehouse, MeterTotal, query, run_ids):
         meters[meter.run_id].append(meter)
     return meters

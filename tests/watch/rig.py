@@ -8,8 +8,8 @@ from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_server.admin import dead_letters
 from runmeter_warehouse import records
+from runmeter_warehouse.maintenance.dead_letters import WATCH_SOURCES
 from runmeter_warehouse.uptime import Interval
-from runmeter_watch.dead_letters import SOURCES
 from runmeter_watch.service import Watch
 from runmeter_watch.setup import load_setup
 from tests.support.server import eventually
@@ -76,8 +76,8 @@ class Rig:
     def wait(self, time):
         """Time passes, and ingestion keeps up."""
         state, limit = self.watch.state, self.watch.config.lag_limit
-        if self.now - state.through <= limit:  # as if it had been checking all along
-            state.through = max(state.through, self.now + time - limit)
+        if self.now - state.watermark <= limit:  # as if it had been checking all along
+            state.watermark = max(state.watermark, self.now + time - limit)
         self.now += time
         records.write(self.warehouse, "progress", [{"topic": "", "partition": 0, "through": self.now}])
         self.watch.check()
@@ -102,7 +102,7 @@ class Rig:
 
     def letters(self):
         """The origin and reason of each of the watch's dead letters."""
-        own = f"refusals FINAL WHERE source IN {SOURCES}"
+        own = f"refusals FINAL WHERE source IN {WATCH_SOURCES}"
         return rows(self.warehouse, f"SELECT origin, reason FROM {own} ORDER BY origin, received_at")
 
     def retry(self):
@@ -110,5 +110,5 @@ class Rig:
         self.watch.check()
 
     def drain(self):
-        for courier in self.watch.outbox.couriers.values():
-            eventually(lambda courier=courier: courier.noted >= courier.queued)
+        for worker in self.watch.outbox.workers.values():
+            eventually(lambda worker=worker: worker.saved_position >= worker.queued)

@@ -10,9 +10,8 @@ from runmeter_warehouse import records
 from runmeter_warehouse.errors import StatementRefused, WarehouseError
 from runmeter_watch import monitor, service, trees
 from runmeter_watch.delivery import notices
-from runmeter_watch.incidents.tracker import Incidents
-from runmeter_watch.rules import history
-from runmeter_watch.rules.balances import Balance
+from runmeter_watch.incidents.tracker import IncidentTracker
+from runmeter_watch.rules import evaluator, history
 from tests.support.store import put
 from tests.watch.rig import DAY, HOUR, later, micros, run
 
@@ -53,12 +52,12 @@ def test_runs_dated_in_hundreds_of_quarters_are_all_judged(watching):
 # Each stage, with the status of a run that reaches it.
 STAGES = [
     (records, "look_up", "failure"),
-    (trees.Trees, "ancestors", "failure"),
-    (Balance, "weigh", "success"),
+    (trees.RunTrees, "ancestors", "failure"),
+    (evaluator, "check_balance", "success"),
     (history.History, "add", "success"),
-    (Incidents, "report", "failure"),
-    (notices.Bodies, "body", "failure"),
-    (monitor.RunMonitor, "_wait", None),
+    (IncidentTracker, "report", "failure"),
+    (notices.NoticeRenderer, "render", "failure"),
+    (monitor.RunMonitor, "_recheck", None),
     (service, "alert_for", "failure"),
 ]
 
@@ -86,7 +85,7 @@ def test_whichever_stage_raises_for_one_run_the_others_are_judged_and_passed_on(
     assert rig.told().count("runmeter cannot judge a run") == 1
 
 
-def test_it_is_set_aside_once_spares_its_children_and_is_judged_on_a_retry(watching, monkeypatch):
+def test_it_is_a_dead_letter_once_spares_its_children_and_is_judged_on_a_retry(watching, monkeypatch):
     rig = watching(CONFIG)
     with monkeypatch.context() as faults:
         for module in (monitor, trees):
@@ -113,7 +112,7 @@ def test_it_is_set_aside_once_spares_its_children_and_is_judged_on_a_retry(watch
 
 def test_its_dead_letter_goes_when_later_events_let_it_be_judged(watching, monkeypatch):
     rig = watching(notify=False)
-    raise_for(monkeypatch, monitor.RunMonitor, "_wait", "bad")
+    raise_for(monkeypatch, monitor.RunMonitor, "_recheck", "bad")
     rig.send(started := run("load", rig.now, None, id="bad"))
     assert (rig.open(), rig.note(started)) == ([("unjudged", "")], [monitor.UNJUDGED])
     rig.wait(HOUR)
@@ -121,7 +120,7 @@ def test_its_dead_letter_goes_when_later_events_let_it_be_judged(watching, monke
     assert (rig.open(), rig.letters(), rig.note(started)) == ([("failed", "load")], [], [])
 
 
-def test_an_outage_sets_nothing_aside(watching, monkeypatch):
+def test_an_outage_makes_no_dead_letters(watching, monkeypatch):
     rig = watching(notify=False)
     put(rig.warehouse, run("load", rig.now, "failure", id="good"), at=micros(rig.now))
     with monkeypatch.context() as faults:

@@ -70,13 +70,13 @@ def test_a_bad_file_stops_up_at_the_start(tmp_path):
 
 def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_path, monkeypatch):
     with ExitStack() as stack:
-        duties = []
+        candidates = []
         for name in "ab":
             settings = Settings({"HOME": str(tmp_path / name), "CLICKHOUSE": clickhouse})
             migrate(warehouse := stack.enter_context(closing(Warehouse(settings))))
-            duties.append(leadership.Leadership(settings, warehouse, None))
-            stack.callback(duties[-1].resign)
-        first, second = duties
+            candidates.append(leadership.Leadership(settings, warehouse, None))
+            stack.callback(candidates[-1].resign)
+        first, second = candidates
         monkeypatch.setattr(leadership, "LEASE", HOUR)
         first.check()
         # More ids than fit one request.
@@ -95,16 +95,16 @@ def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehou
     put(warehouse, run("load", datetime.now(UTC), "failure", id="first"))
     slow.check()
     put(warehouse, run("load", datetime.now(UTC), "failure", id="second"))
-    examine = slow.watch.examiner.examine
+    process = slow.watch.monitor.process
 
-    def examine_during_a_handover(*arguments):
-        seen = examine(*arguments)
+    def process_during_a_handover(*arguments):
+        seen = process(*arguments)
         slow.on_revoke()
         put(warehouse, run("load", datetime.now(UTC), "failure", id="third"))
         successor.check()
         return seen
 
-    monkeypatch.setattr(slow.watch.examiner, "examine", examine_during_a_handover)
+    monkeypatch.setattr(slow.watch.monitor, "process", process_during_a_handover)
     slow.check()
     successor.resign()
     assert (slow.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(3,)])
@@ -142,9 +142,9 @@ def test_one_worker_of_a_group_watches_another_takes_over_and_a_faust_agent_foll
         for worker in workers:
             worker.wait_until_ready()
         fail_a_run()
-        [keeper] = fail_a_run()
-        keeper.stop(signal.SIGKILL)
-        assert fail_a_run() == [worker for worker in workers if worker is not keeper]
+        [leader] = fail_a_run()
+        leader.stop(signal.SIGKILL)
+        assert fail_a_run() == [worker for worker in workers if worker is not leader]
         server.expect(f"SELECT occurrences FROM incidents WHERE job = '{unique}'", [(3,)])
         eventually(lambda: f"{unique} ended in failure (3 in a row): disk full" in output.read_text())
     finally:

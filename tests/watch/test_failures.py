@@ -9,8 +9,8 @@ from runmeter_server.admin.dismissals import dismiss
 from runmeter_warehouse.maintenance.delete_tombstoned import delete_tombstoned
 from runmeter_warehouse.maintenance.record_copies import BLANK
 from runmeter_warehouse.maintenance.tombstones import write_tombstones
-from runmeter_watch.incidents.findings import Attempt, finding, way_of_failing
-from runmeter_watch.incidents.tracker import Incidents
+from runmeter_watch.findings import RunRef, fingerprint_of, new_finding
+from runmeter_watch.incidents.tracker import IncidentTracker
 from runmeter_watch.runs import Job
 from tests.support.store import put, rows
 from tests.watch.rig import DAY, HOUR, IMPORTED, MINUTE, MONDAY, SECOND, later, micros, run
@@ -50,7 +50,7 @@ def test_a_job_that_keeps_failing_the_same_way_alerts_once_and_once_on_recovery(
     ],
 )
 def test_what_counts_as_failing_the_same_way(first, second, same):
-    assert (way_of_failing(first) == way_of_failing(second)) == same
+    assert (fingerprint_of(first) == fingerprint_of(second)) == same
 
 
 def test_another_way_of_failing_and_another_context_are_other_incidents(watching):
@@ -98,7 +98,7 @@ def test_a_failed_grandchild_and_its_ancestors_are_one_incident_in_any_order(wat
 def test_any_tree_of_failures_has_one_incident_for_each_leaf(warehouse, data):
     size = data.draw(st.integers(2, 9))
     parents = {str(n): str(data.draw(st.integers(0, n - 1))) for n in range(1, size)}
-    incidents, arrived = Incidents(warehouse, MONDAY), set()
+    incidents, arrived = IncidentTracker(warehouse, MONDAY), set()
 
     def ancestors(name, known):
         parent = parents.get(name)
@@ -108,15 +108,15 @@ def test_any_tree_of_failures_has_one_incident_for_each_leaf(warehouse, data):
         arrived.add(name)
         above = frozenset(ancestors(name, arrived))
         incidents.report(
-            finding("failed", Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), above), "")
+            new_finding("failed", RunRef(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), above), "")
         )
-    found = {one.job: {each.attempt.run_id for each in one.findings} for one in incidents.open.values()}
+    found = {one.job: {each.ref.run_id for each in one.findings} for one in incidents.open.values()}
     assert found == {leaf: {leaf, *ancestors(leaf, arrived)} for leaf in arrived - set(parents.values())}
 
 
 def test_a_late_middle_run_ties_every_incident_below_it_to_the_top(warehouse):
     """One job's incident already holds the top, through another of its runs."""
-    incidents = Incidents(warehouse, MONDAY)
+    incidents = IncidentTracker(warehouse, MONDAY)
     for name, job, above in [
         ("top", "top", ()),
         ("a1", "a", ("top",)),
@@ -124,25 +124,25 @@ def test_a_late_middle_run_ties_every_incident_below_it_to_the_top(warehouse):
         ("b", "b", ("middle",)),
         ("middle", "middle", ("top",)),
     ]:
-        attempt = Attempt(Job(None, job), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))
-        incidents.report(finding("failed", attempt, ""))
-    found = {one.job: {each.attempt.run_id for each in one.findings} for one in incidents.open.values()}
+        ref = RunRef(Job(None, job), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))
+        incidents.report(new_finding("failed", ref, ""))
+    found = {one.job: {each.ref.run_id for each in one.findings} for one in incidents.open.values()}
     assert found == {"a": {"a1", "a2", "middle", "top"}, "b": {"b", "middle", "top"}}
 
 
 def test_the_work_for_each_failed_child_does_not_grow_with_its_siblings(warehouse, monkeypatch):
     def failed(name, *above):
-        attempt = Attempt(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))
-        return finding("failed", attempt, "")
+        ref = RunRef(Job(None, name), MONDAY, MONDAY, name, frozenset([name]), frozenset(above))
+        return new_finding("failed", ref, "")
 
-    comparisons, is_below = [], Attempt.is_below
-    monkeypatch.setattr(Attempt, "is_below", lambda *pair: comparisons.append(1) or is_below(*pair))
-    incidents, children = Incidents(warehouse, MONDAY), [failed(f"child{n}", "top") for n in range(500)]
+    comparisons, is_below = [], RunRef.is_below
+    monkeypatch.setattr(RunRef, "is_below", lambda *pair: comparisons.append(1) or is_below(*pair))
+    incidents, children = IncidentTracker(warehouse, MONDAY), [failed(f"child{n}", "top") for n in range(500)]
     for one in (failed("top"), *children):
         incidents.report(one)
     assert [one.summary for one in incidents.open.values()] == [" (also affects top)"] * len(children)
     for one in children:
-        incidents.withdraw(one.attempt.run_id, {one.key}, quietly=False)
+        incidents.withdraw(one.ref.run_id, {one.key}, quietly=False)
     assert [one.job for one in incidents.open.values()] == ["top"]
     assert len(comparisons) < 50 * len(children)
 

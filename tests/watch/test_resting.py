@@ -17,6 +17,7 @@ def test_it_rests_until_events_are_stored_and_then_until_their_alert_is_due(watc
     assert seconds_until_it_wakes(rig) == REST_ALONE / SECOND
     rig.watch.check()
     put(rig.warehouse, run("load", rig.now, "failure"), at=micros(rig.now))
+    rig.watch.events_stored = True
     for _ in range(2):  # the second finds that no backlog is left
         assert rig.watch.has_work()
         rig.watch.check()

@@ -241,7 +241,7 @@ def test_a_destination_that_hangs_shows_and_holds_up_nothing(watching, hook):
 
 
 def test_what_was_delivered_is_dropped_from_the_store(watching, monkeypatch):
-    monkeypatch.setattr(worker, "FIRST_TIDY_S", 0)
+    monkeypatch.setattr(worker, "FIRST_PRUNE_S", 0)
     rig = watching('[subscriptions.log]\nfile = "runs.jsonl"', notify=False)
     rig.send(run("load", rig.now))
     eventually(lambda: rows(rig.warehouse, "SELECT count() FROM outbox"), [(0,)])

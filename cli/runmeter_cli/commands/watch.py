@@ -47,16 +47,18 @@ def test() -> None:
     failed = False
     for name in setup.config.notify:
         destination = setup.destinations[f"notify.{name}"]
-        refused: dict[int, str] = {}
+        failures: dict[int, str] = {}
         try:
             # A pager shows nothing for good news alone, so it gets an incident and then its end.
-            for good_news in (False, True) if destination.resolves else (True,):
-                trial = Alert(FORMAT_VERSION, "A test from runmeter", text, f"{setup.url}/", good_news, ids)
-                refused |= destination.send([msgspec.json.encode(trial).decode()])
+            for is_resolution in (False, True) if destination.resolves else (True,):
+                trial = Alert(
+                    FORMAT_VERSION, "A test from runmeter", text, f"{setup.url}/", is_resolution, ids
+                )
+                failures |= destination.send([msgspec.json.encode(trial).decode()])
         except Exception as error:
-            refused = {0: destination.explain(error)}
-        click.echo(printable(f"{destination.place}: {refused.get(0, 'sent')}"))
-        failed |= bool(refused)
+            failures = {0: destination.explain(error)}
+        click.echo(printable(f"{destination.place}: {failures.get(0, 'sent')}"))
+        failed |= bool(failures)
     raise SystemExit(int(failed))
 
 
@@ -76,4 +78,4 @@ def _setup() -> "Setup":
 
     settings = Settings.load()
     # The server may be given its Kafka as an option, and nothing here connects to it.
-    return load_setup(settings.override(KAFKA=settings.get("KAFKA") or "local"))
+    return load_setup(settings.override(KAFKA=settings.kafka_servers or "local"))

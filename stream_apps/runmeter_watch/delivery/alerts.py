@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from runmeter_common.formatting import one_line
 from runmeter_watch.delivery.notices import FORMAT_VERSION, run_link
-from runmeter_watch.incidents.findings import one_line
 from runmeter_watch.incidents.incident import Incident
-from runmeter_watch.incidents.tracker import Incidents
+from runmeter_watch.incidents.tracker import IncidentTracker
 
 # Time for the rest of a tree, or the rest of an import, to arrive. A destination may only have blinked.
 HOLD = timedelta(seconds=5)
@@ -36,24 +36,24 @@ class Alert(msgspec.Struct):
     title: str
     text: str
     link: str
-    good_news: bool
+    is_resolution: bool = msgspec.field(name="good_news")
     incidents: list[str] = []  # its own id, then those of the incidents that were merged into it
 
     @property
     def incident_ids(self) -> list[str]:
-        """An alert that an earlier release queued names its incident only in its text."""
+        """`incidents`, or the one that the text names in an alert that 0.1.0 queued."""
         return self.incidents or re.findall(r"\(incident (\w+)", self.text)[-1:]
 
 
-def announcement_times(incidents: Incidents) -> Iterator[tuple[datetime, Incident]]:
+def announcement_times(incidents: IncidentTracker) -> Iterator[tuple[datetime, Incident]]:
     for incident in incidents.open.values():
         if not incident.announced:
             yield incident.opened_at + HOLDS.get(incident.kind, HOLD), incident
 
 
-def to_announce(incidents: Incidents) -> Iterator[Incident]:
+def to_announce(incidents: IncidentTracker) -> Iterator[Incident]:
     """Those that have lasted, and the ends of those that were announced."""
-    yield from (one for one in incidents.changed if one.announced and one.resolution)
+    yield from (incident for incident in incidents.changed if incident.announced and incident.resolution)
     yield from (incident for time, incident in announcement_times(incidents) if time <= incidents.now)
 
 
@@ -68,14 +68,14 @@ def alert_for(incident: Incident, url: str) -> Alert:
         prefix + headline,
         f"{'It was: ' if prefix else ''}{incident.summary} (incident {incident.id}{times})",
         run_link(url, incident.run_id) if incident.run_id else f"{url}/",
-        good_news=bool(prefix),
+        is_resolution=bool(prefix),
         incidents=[incident.id, *incident.merged_ids],
     )
 
 
 def digest(alerts: Sequence[Alert]) -> tuple[str, str]:
     """The title and text of one message, so that a bad night does not send hundreds."""
-    resolved = sum(alert.good_news for alert in alerts)
+    resolved = sum(alert.is_resolution for alert in alerts)
     counts = {"opened": len(alerts) - resolved, "resolved": resolved}
     title = "runmeter: " + ", ".join(f"{count} incidents {what}" for what, count in counts.items() if count)
     return title, "\n\n".join(f"{alert.title}\n{alert.text}\n{alert.link}" for alert in alerts)

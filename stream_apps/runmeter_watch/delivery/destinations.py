@@ -11,42 +11,42 @@ from contextlib import contextmanager
 
 import msgspec
 
+from runmeter_common.formatting import one_line
 from runmeter_common.senders import DeliveryError, KafkaSender
 from runmeter_common.settings import SettingError, Settings
 from runmeter_watch.config import Subscription
 from runmeter_watch.delivery.secrets import Secrets
-from runmeter_watch.incidents.findings import one_line
 
 TIMEOUT_S = 15
 
-Refused = dict[int, str]  # the causes, by index
+PermanentFailures = dict[int, str]  # the causes, by the index of the body
 
 
-class Rejected(Exception):
+class MessageRejected(Exception):
     """The destination did not take something, and that may be the fault of either."""
 
 
 class Destination(ABC):
     resolves = False  # the end of an incident closes something there, and tells nobody
-    takes_good_news = True
+    takes_resolutions = True
 
     def __init__(self, settings: Settings, place: str) -> None:
         self.place = place
         self.secrets = Secrets(settings, place)
 
-    def portion(self, bodies: Sequence[str]) -> int:
+    def batch_size(self, bodies: Sequence[str]) -> int:
         """How many of the first go in one `send`."""
         return len(bodies)
 
     @abstractmethod
-    def send(self, bodies: Sequence[str]) -> Refused:
-        """Deliver all but those that are refused for good. May block.
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+        """Deliver all but those that it returns, which will never be taken. May block.
 
         Raises DeliveryError if the whole destination is at fault, and anything else if a body may be.
         """
 
     def explain(self, error: BaseException) -> str:
-        kind = "" if isinstance(error, DeliveryError | Rejected) else f"{type(error).__name__}: "
+        kind = "" if isinstance(error, DeliveryError | MessageRejected) else f"{type(error).__name__}: "
         return self.scrub(f"{kind}{error}")
 
     def scrub(self, text: str) -> str:
@@ -60,13 +60,13 @@ class Destination(ABC):
             raise DeliveryError(self.explain(error)) from None
 
 
-def refusal_by_status(status: int | None, cause: str, count: int = 1) -> Refused:
+def check_status(status: int | None, cause: str, count: int = 1) -> PermanentFailures:
     """What `send` returns or raises, once a request with `count` bodies has had this HTTP status."""
     if status and 200 <= status < 300:
         return {}
     if status in (413, 422) and count == 1:
         return {0: cause}
-    raise (Rejected if status in (400, 413, 422) else DeliveryError)(cause)
+    raise (MessageRejected if status in (400, 413, 422) else DeliveryError)(cause)
 
 
 class _Keys(msgspec.Struct):
@@ -75,26 +75,26 @@ class _Keys(msgspec.Struct):
 
 
 class Topic(Destination):
-    def __init__(self, settings: Settings, place: str, given: Subscription) -> None:
+    def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         super().__init__(settings, place)
         if not settings.kafka:
             raise SettingError(f"{place}.kafka needs Kafka: give --kafka, or set RUNMETER_KAFKA")
         self.settings = settings
-        self.topic = str(given.kafka)
+        self.topic = str(config.kafka)
         self.sender: KafkaSender | None = None
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         self.sender = self.sender or KafkaSender(self.settings, TIMEOUT_S)
         keyed = [{"key": msgspec.json.decode(body, type=_Keys).run_id, "value": body} for body in bodies]
         return self.sender.publish(self.topic, keyed)
 
 
 class File(Destination):
-    def __init__(self, settings: Settings, place: str, given: Subscription) -> None:
+    def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         super().__init__(settings, place)
-        self.path = settings.home / os.path.expanduser(self.secrets.expand("file", str(given.file)))  # noqa: PTH111
+        self.path = settings.home / os.path.expanduser(self.secrets.expand("file", str(config.file)))  # noqa: PTH111
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         with self.outage_on(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a+b") as file:  # opened each time, so that it can be rotated
@@ -107,14 +107,14 @@ class File(Destination):
 
 
 class Webhook(Destination):
-    def __init__(self, settings: Settings, place: str, given: Subscription) -> None:
-        import requests
+    def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
+        import requests  # slow to import
 
         super().__init__(settings, place)
-        self.url = self.secrets.secret("webhook", str(given.webhook))
+        self.url = self.secrets.secret("webhook", str(config.webhook))
         self.session = requests.Session()
         self.session.headers["Content-Type"] = "application/json"
-        for name, value in given.headers.items():
+        for name, value in config.headers.items():
             self.session.headers[name] = self.secrets.secret("headers", value)
         try:
             self.session.get_adapter(self.url)
@@ -126,10 +126,10 @@ class Webhook(Destination):
                 f"{place}.webhook must be a URL that starts with http:// or https://"
             ) from None
 
-    def portion(self, bodies: Sequence[str]) -> int:
+    def batch_size(self, bodies: Sequence[str]) -> int:
         return 1
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         [body] = bodies
         key = {"Idempotency-Key": msgspec.json.decode(body, type=_Keys).id}
         with self.outage_on(OSError):  # as all the errors of `requests` are
@@ -137,13 +137,13 @@ class Webhook(Destination):
             answer = self.session.post(
                 self.url, body.encode(), headers=key, timeout=TIMEOUT_S, allow_redirects=False
             )
-        return refusal_by_status(answer.status_code, f"it answered {answer.status_code} {answer.reason}")
+        return check_status(answer.status_code, f"it answered {answer.status_code} {answer.reason}")
 
 
 class Function(Destination):
-    def __init__(self, settings: Settings, place: str, given: Subscription) -> None:
+    def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         super().__init__(settings, place)
-        source, _, name = str(given.function).rpartition(":")
+        source, _, name = str(config.function).rpartition(":")
         try:
             is_file = source.endswith(".py")
             names = (
@@ -157,14 +157,14 @@ class Function(Destination):
             raise SettingError(f"{place}.function must name a function, and {source} has none called {name}")
         self.function = names[name]
 
-    def portion(self, bodies: Sequence[str]) -> int:
+    def batch_size(self, bodies: Sequence[str]) -> int:
         return 1
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         [body] = bodies
         try:
             if inspect.iscoroutine(result := self.function(msgspec.json.decode(body))):
                 asyncio.run(result)
         except BaseException as error:  # it may also call sys.exit
-            raise Rejected(self.explain(error)) from None
+            raise MessageRejected(self.explain(error)) from None
         return {}

@@ -14,9 +14,10 @@ from runmeter_schemas.limits import MAX_MESSAGE_BYTES
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 from runmeter_watch.config import Subscription
+from runmeter_watch.queues import OutboxMessage
 from runmeter_watch.rules.evaluator import Evaluation
-from runmeter_watch.runs import Run
-from runmeter_watch.trees import Trees
+from runmeter_watch.runs import RunFacts
+from runmeter_watch.trees import RunTrees
 
 FORMAT_VERSION = 1
 MAX_STEPS = 1000
@@ -28,7 +29,7 @@ _COPIED = (
 
 class Notice(NamedTuple):
     subscription: str
-    verdict: Evaluation
+    evaluation: Evaluation
     event: str  # start, interval or end
     which: str  # tells notices of one run and event apart
 
@@ -37,32 +38,34 @@ def run_link(url: str, run_id: str) -> str:
     return f"{url}/runs/{quote(run_id, safe='')}"
 
 
-def intervals_passed(run: Run, every: timedelta, now: datetime) -> int:
+def intervals_passed(run: RunFacts, every: timedelta, now: datetime) -> int:
     return max(0, (now - run.received_at) // every)
 
 
 def notices_due(
     subscriptions: Mapping[str, Subscription],
-    verdict: Evaluation,
+    evaluation: Evaluation,
     status_before: str | None,
-    examined_at: datetime | None,
+    checked_at: datetime | None,
     now: datetime,
 ) -> Iterator[Notice]:
-    run = verdict.run
-    for name, wanted in subscriptions.items():
-        if not wanted.wants(verdict.attempt.job) or (verdict.historical and not wanted.takes_history):
+    run = evaluation.run
+    for name, subscription in subscriptions.items():
+        if not subscription.wants(evaluation.ref.job) or (
+            evaluation.historical and not subscription.takes_history
+        ):
             continue
-        if not status_before and "start" in wanted.at:
-            yield Notice(name, verdict, "start", "")
-        if run.status not in ("running", status_before) and "end" in wanted.at:
-            yield Notice(name, verdict, "end", run.status)
-        if run.status == "running" and wanted.every and not verdict.historical:
-            passed = intervals_passed(run, wanted.every, now)
-            if passed > intervals_passed(run, wanted.every, examined_at or run.received_at):
-                yield Notice(name, verdict, "interval", str(passed))
+        if not status_before and "start" in subscription.at:
+            yield Notice(name, evaluation, "start", "")
+        if run.status not in ("running", status_before) and "end" in subscription.at:
+            yield Notice(name, evaluation, "end", run.status)
+        if run.status == "running" and subscription.every and not evaluation.historical:
+            passed = intervals_passed(run, subscription.every, now)
+            if passed > intervals_passed(run, subscription.every, checked_at or run.received_at):
+                yield Notice(name, evaluation, "interval", str(passed))
 
 
-class Bodies:
+class NoticeRenderer:
     """Writes the JSON of one batch of notices."""
 
     def __init__(
@@ -70,19 +73,21 @@ class Bodies:
         warehouse: Warehouse,
         subscriptions: Mapping[str, Subscription],
         notices: Sequence[Notice],
-        trees: Trees,
+        trees: RunTrees,
         url: str,
     ) -> None:
         self.subscriptions = subscriptions
         self.trees = trees
         self.url = url
         self.steps: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        detailed = (one.verdict.run.run_id for one in notices if subscriptions[one.subscription].steps)
+        detailed = (
+            notice.evaluation.run.run_id for notice in notices if subscriptions[notice.subscription].steps
+        )
         for step in records.look_up(warehouse, dict[str, Any], "watch_steps", detailed, limit=MAX_STEPS + 1):
             self.steps[step.pop("run_id")].append(step)
 
-    def body(self, notice: Notice, now: datetime) -> str:
-        run, meters = notice.verdict.run, notice.verdict.meters
+    def render(self, notice: Notice, now: datetime) -> OutboxMessage:
+        run, meters = notice.evaluation.run, notice.evaluation.meters
         ancestors = self.trees.ancestors(run)
         top = ancestors[-1] if ancestors else run
         totals: dict[str, int] = defaultdict(int)
@@ -94,7 +99,7 @@ class Bodies:
             "subscription": notice.subscription,
             "event": notice.event,
             "noticed_at": now,
-            "historical": notice.verdict.historical,
+            "historical": notice.evaluation.historical,
             "job": run.name,
             **{name: getattr(run, name) for name in _COPIED},
             "parent_id": run.parent_id or (ancestors[0].run_id if run.parent_alias and ancestors else None),
@@ -104,17 +109,17 @@ class Bodies:
         }
         details: dict[str, Any] = {"parameters": _parsed(run.parameters), "meters": totals}
         if self.subscriptions[notice.subscription].steps:
-            details |= self._step_details(notice.verdict)
+            details |= self._step_details(notice.evaluation)
         body = msgspec.json.encode(facts | details)
         if len(body) > MAX_MESSAGE_BYTES:
             body = msgspec.json.encode(facts | {"truncated": True})
-        return body.decode()
+        return OutboxMessage(run.run_id, f"subscriptions.{notice.subscription}", body.decode())
 
-    def _step_details(self, verdict: Evaluation) -> dict[str, Any]:
+    def _step_details(self, evaluation: Evaluation) -> dict[str, Any]:
         counts: dict[str | None, dict[str, int]] = defaultdict(dict)
-        for meter in verdict.meters:
+        for meter in evaluation.meters:
             counts[meter.step][meter.label] = meter.count
-        steps = [step | {"meters": counts[step["step"]]} for step in self.steps[verdict.run.run_id]]
+        steps = [step | {"meters": counts[step["step"]]} for step in self.steps[evaluation.run.run_id]]
         return {"steps": steps[:MAX_STEPS]} | ({"truncated": True} if steps[MAX_STEPS:] else {})
 
 

@@ -12,12 +12,18 @@ import requests
 from apprise.conversion import convert_between
 from apprise.plugins import jira, opsgenie
 
+from runmeter_common.formatting import one_line
 from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import SettingError, Settings
 from runmeter_watch.config import Notify
 from runmeter_watch.delivery.alerts import Alert, digest
-from runmeter_watch.delivery.destinations import TIMEOUT_S, Destination, Refused, Rejected, refusal_by_status
-from runmeter_watch.incidents.findings import one_line
+from runmeter_watch.delivery.destinations import (
+    TIMEOUT_S,
+    Destination,
+    MessageRejected,
+    PermanentFailures,
+    check_status,
+)
 
 DIGEST_ABOVE = 5
 MAX_DIGEST = 50
@@ -30,31 +36,31 @@ _KEY_NAMES = ("dedup", "thirdparty", "external_id", "entity_id", "alias")
 _ONE_WAY_PAGERS = ("NotifyBetterStack", "NotifySpike", "NotifyXMatters")
 
 
-def notifier(settings: Settings, place: str, given: Notify) -> "Notifier":
+def notifier(settings: Settings, place: str, config: Notify) -> "Notifier":
     """Raises SettingError."""
-    plain = Notifier(settings, place, given)
+    plain = Notifier(settings, place, config)
     pages = "map" in plain.service.template_args.get("action", {}).get("values", ())
-    return Pager(settings, place, given) if pages else plain
+    return Pager(settings, place, config) if pages else plain
 
 
 class Notifier(Destination):
-    def __init__(self, settings: Settings, place: str, given: Notify) -> None:
+    def __init__(self, settings: Settings, place: str, config: Notify) -> None:
         super().__init__(settings, place)
         logging.getLogger("apprise").propagate = False  # its warnings may quote the URL
-        logging.getLogger("apprise").setLevel(logging.INFO)  # for `_refusal`
+        logging.getLogger("apprise").setLevel(logging.INFO)  # for `_check_failure`
         self.apprise = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-        if not self.apprise.add(self.secrets.secret("url", given.url)):
+        if not self.apprise.add(self.secrets.secret("url", config.url)):
             raise SettingError(f"{place}.url must be an Apprise URL, such as mailto://… or slack://…")
         if len(self.apprise) > 1:  # a retry for one would repeat the message on the others
             raise SettingError(f"{place}.url must be one URL: give each its own [notify.NAME]")
         self.service: Any = self.apprise[0]
         is_log = getattr(self.service, "mode", None) == "logs"
-        self.takes_good_news = type(self.service).__name__ not in _ONE_WAY_PAGERS or is_log
+        self.takes_resolutions = type(self.service).__name__ not in _ONE_WAY_PAGERS or is_log
         if self.service.overflow_mode == apprise.OverflowMode.UPSTREAM:
             # A service's own escaping can make a message longer than it was measured to be.
             self.service.overflow_mode = apprise.OverflowMode.SPLIT
 
-    def portion(self, bodies: Sequence[str]) -> int:
+    def batch_size(self, bodies: Sequence[str]) -> int:
         if len(bodies) <= DIGEST_ABOVE:
             return 1
         try:
@@ -64,22 +70,22 @@ class Notifier(Destination):
         counts = range(2, len(alerts) + 1)
         return 1 + bisect_left(counts, True, key=lambda count: not self._fits(*digest(alerts[:count])))
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         alerts = _decoded(bodies)
         title, text = digest(alerts) if alerts[1:] else (alerts[0].title, self._shortened(alerts[0]))
-        kind = "success" if all(alert.good_news for alert in alerts) else "failure"
+        kind = "success" if all(alert.is_resolution for alert in alerts) else "failure"
         result = self.apprise.notify(text, title, kind, body_format="text", log_level=logging.INFO)
-        return {} if result else self._refusal(list(result.logs()), len(bodies))
+        return {} if result else self._check_failure(list(result.logs()), len(bodies))
 
-    def _refusal(self, logs: Sequence[apprise.NotifyLogEntry], count: int) -> Refused:
+    def _check_failure(self, logs: Sequence[apprise.NotifyLogEntry], count: int) -> PermanentFailures:
         """What `send` returns or raises after a failure, which Apprise describes only in its log."""
         said = " ".join(entry.message for entry in logs if entry.level != "INFO") or "it was not accepted"
         cause, status = self.scrub(said), _FAILING_STATUS.search(said)
         if not status and "connection" in said.lower():
             raise DeliveryError(cause)
         try:
-            return refusal_by_status(int(status[1]) if status else 400, cause, count)
-        except Rejected:
+            return check_status(int(status[1]) if status else 400, cause, count)
+        except MessageRejected:
             if not any(entry.message.startswith("Sent ") for entry in logs):
                 raise
         # One recipient is wrong, and each retry would reach the others again.
@@ -108,26 +114,26 @@ class Pager(Notifier):
 
     resolves = True
 
-    def __init__(self, settings: Settings, place: str, given: Notify) -> None:
-        super().__init__(settings, place, given)
+    def __init__(self, settings: Settings, place: str, config: Notify) -> None:
+        super().__init__(settings, place, config)
         self.key_name = next((name for name in _KEY_NAMES if hasattr(self.service, name)), _KEY_NAMES[0])
         self.prefix = getattr(self.service, self.key_name, None) or "runmeter"
         self.action = self.service.action
 
-    def portion(self, bodies: Sequence[str]) -> int:
+    def batch_size(self, bodies: Sequence[str]) -> int:
         return 1
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         [alert] = _decoded(bodies)
-        self.service.action = "map" if alert.good_news else self.action
-        refused: Refused = {}
-        for incident in alert.incident_ids if alert.good_news else alert.incident_ids[:1]:
+        self.service.action = "map" if alert.is_resolution else self.action
+        failed: PermanentFailures = {}
+        for incident in alert.incident_ids if alert.is_resolution else alert.incident_ids[:1]:
             setattr(self.service, self.key_name, key := f"{self.prefix}-{incident}")
-            is_alias = alert.good_news and self.key_name == "alias"
-            refused |= self._close(key, alert) if is_alias else super().send(bodies)
-        return refused
+            is_alias = alert.is_resolution and self.key_name == "alias"
+            failed |= self._close(key, alert) if is_alias else super().send(bodies)
+        return failed
 
-    def _close(self, alias: str, alert: Alert) -> Refused:
+    def _close(self, alias: str, alert: Alert) -> PermanentFailures:
         """In Opsgenie or Jira. Apprise closes only what it remembers, which a restart loses."""
         is_jira = isinstance(self.service, jira.NotifyJira)
         url = (jira.JIRA_API_LOOKUP if is_jira else opsgenie.OPSGENIE_API_LOOKUP)[self.service.region_name]
@@ -141,7 +147,7 @@ class Pager(Notifier):
                 verify=self.service.verify_certificate,
                 allow_redirects=False,
             )
-        return refusal_by_status(answer.status_code, f"it answered {answer.status_code} {answer.reason}")
+        return check_status(answer.status_code, f"it answered {answer.status_code} {answer.reason}")
 
 
 def _decoded(bodies: Sequence[str]) -> list[Alert]:

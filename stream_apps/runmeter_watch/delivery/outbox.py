@@ -6,40 +6,45 @@ from collections.abc import Mapping, Sequence
 from runmeter_common.clock import Clock
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
-from runmeter_watch.dead_letters import SetAside
+from runmeter_watch.dead_letters import DeadLetterQueue
 from runmeter_watch.delivery.destinations import Destination
-from runmeter_watch.delivery.queues import Entry, append
 from runmeter_watch.delivery.worker import DeliveryCursor, DeliveryWorker
+from runmeter_watch.queues import OutboxMessage, append
 
 
 class Outbox:
+    """Starts a worker for each destination, from where the last one got to. `close` stops them."""
+
     def __init__(
-        self, warehouse: Warehouse, destinations: Mapping[str, Destination], set_aside: SetAside, clock: Clock
+        self,
+        warehouse: Warehouse,
+        destinations: Mapping[str, Destination],
+        dead_letters: DeadLetterQueue,
+        clock: Clock,
     ) -> None:
         self.warehouse = warehouse
-        stored = {one.destination: one for one in records.read(warehouse, DeliveryCursor, "watch_deliveries")}
-        self.position = max((one.queued for one in stored.values()), default=0)
-        self.couriers = {
-            name: DeliveryWorker(
-                warehouse, destination, stored.get(name, DeliveryCursor(name)), set_aside, clock
-            )
-            for name, destination in destinations.items()
+        cursors = {
+            row.destination: row for row in records.read(warehouse, DeliveryCursor, "watch_deliveries")
         }
-        for courier in self.couriers.values():
-            courier.start()
+        self.position = max((cursor.queued for cursor in cursors.values()), default=0)
+        self.workers: dict[str, DeliveryWorker] = {}
+        for name, destination in destinations.items():
+            cursor = cursors.get(name, DeliveryCursor(name))
+            self.workers[name] = DeliveryWorker(warehouse, destination, cursor, dead_letters, clock)
+            self.workers[name].start()
 
-    def put(self, entries: Sequence[Entry]) -> None:
-        """Store them, and wake their couriers."""
-        items = append(self.warehouse, entries, self.position)
-        for name, position in {item.destination: item.position for item in items}.items():
+    def put(self, messages: Sequence[OutboxMessage]) -> None:
+        """Store them, and wake their workers."""
+        queued = append(self.warehouse, messages, self.position)
+        for name, position in {message.destination: message.position for message in queued}.items():
             self.position = max(self.position, position)
-            self.couriers[name].queued = position
-            self.couriers[name].woken.set()
+            self.workers[name].queued = position
+            self.workers[name].woken.set()
 
     def close(self) -> None:
-        for courier in self.couriers.values():
-            courier.stopping.set()
-            courier.woken.set()
+        for worker in self.workers.values():
+            worker.stopping.set()
+            worker.woken.set()
         deadline = time.monotonic() + 3
-        for courier in self.couriers.values():
-            courier.join(max(0, deadline - time.monotonic()))
+        for worker in self.workers.values():
+            worker.join(max(0, deadline - time.monotonic()))

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import mssql, mysql
 from runmeter_common.database_url import with_default_driver
 from runmeter_common.settings import SettingError, Settings
 from runmeter_watch.config import Subscription
-from runmeter_watch.delivery.destinations import Destination, Refused
+from runmeter_watch.delivery.destinations import Destination, PermanentFailures
 
 _NAME = sa.Unicode(255)
 _TIME = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql", "mariadb")
@@ -33,10 +33,10 @@ _COLUMNS: dict[str, sa.types.TypeEngine[Any]] = {
 
 
 class Table(Destination):
-    def __init__(self, settings: Settings, place: str, given: Subscription) -> None:
+    def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         super().__init__(settings, place)
         try:
-            url = with_default_driver(sa.make_url(self.secrets.secret("database", str(given.database))))
+            url = with_default_driver(sa.make_url(self.secrets.secret("database", str(config.database))))
             if url.get_backend_name() == "sqlite":
                 url = url.set(database=str(settings.home / (url.database or "runs.db")))
             self.engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
@@ -50,7 +50,7 @@ class Table(Destination):
             raise SettingError(
                 f"{place}.database must be a SQLAlchemy URL, such as mysql://user:password@host/name"
             ) from None
-        schema, _, name = given.table.rpartition(".")
+        schema, _, name = config.table.rpartition(".")
         self.table = sa.Table(
             name,
             sa.MetaData(schema or None),
@@ -63,7 +63,7 @@ class Table(Destination):
     def ddl(self) -> str:
         return f"{str(sa.schema.CreateTable(self.table).compile(self.engine)).strip()};"
 
-    def send(self, bodies: Sequence[str]) -> Refused:
+    def send(self, bodies: Sequence[str]) -> PermanentFailures:
         rows = {row["id"]: row for row in map(_row, bodies)}
         with self.outage_on(sa.exc.SQLAlchemyError), self.engine.begin() as connection:
             self.table.create(connection, checkfirst=True)

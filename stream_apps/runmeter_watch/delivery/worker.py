@@ -1,7 +1,7 @@
 """The thread that serves one destination's queue.
 
 Many failures do not say whose fault they are: a function raises, or a service answers 400 to a wrong token
-as it does to a wrong message. An item is set aside for such a failure only if the destination rejects it
+as it does to a wrong message. Such a failure makes an item a dead letter only if the destination rejects it
 both before and after taking a later one.
 """
 
@@ -20,20 +20,20 @@ from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.containment import blames_an_item, isolate
 from runmeter_warehouse.errors import WarehouseError
-from runmeter_watch.dead_letters import SetAside
+from runmeter_watch.dead_letters import DeadLetterQueue
 from runmeter_watch.delivery.destinations import Destination
-from runmeter_watch.delivery.queues import Item, waiting
-from runmeter_watch.incidents.findings import way_of_failing
+from runmeter_watch.findings import fingerprint_of
+from runmeter_watch.queues import QueuedMessage, drop_delivered, waiting
 
 log = logging.getLogger(__name__)
 
 SLOW = timedelta(seconds=60)
-FIRST_PAUSE_S = 0.5
-MAX_PAUSE_S = 30
-FIRST_TIDY_S = 600
-TIDY_EVERY_S = 3600
-_PATIENCE = 3  # rounds in which an item is rejected before another may overtake it
-_TRIALS = 10  # later items that are tried in one round
+FIRST_BACKOFF_S = 0.5
+MAX_BACKOFF_S = 30
+FIRST_PRUNE_S = 600
+PRUNE_EVERY_S = 3600
+_ROUNDS_IN_ORDER = 3  # rounds in which an item is rejected before another may overtake it
+_PROBES = 10  # later items that are tried in one round
 
 
 class DeliveryCursor(msgspec.Struct):
@@ -43,34 +43,38 @@ class DeliveryCursor(msgspec.Struct):
 
 
 class DeliveryWorker(threading.Thread):
+    """Delivers in order until `stopping`, with backoff. Set `queued` and `woken` after an append."""
+
     def __init__(
         self,
         warehouse: Warehouse,
         destination: Destination,
-        standing: DeliveryCursor,
-        set_aside: SetAside,
+        cursor: DeliveryCursor,
+        dead_letters: DeadLetterQueue,
         clock: Clock,
     ) -> None:
-        super().__init__(name=standing.destination, daemon=True)  # a user's function may never return
+        super().__init__(name=cursor.destination, daemon=True)  # a user's function may never return
         self.warehouse = warehouse
         self.destination = destination
-        self.set_aside = set_aside
+        self.dead_letters = dead_letters
         self.clock = clock
-        self.queued = standing.queued
-        self.delivered = self.noted = standing.delivered
+        self.queued = cursor.queued
+        self.delivered = self.saved_position = cursor.delivered
         self.done_ahead: set[int] = set()  # positions past `delivered`
         self.rejections: Counter[int] = Counter()  # by position
         self.suspects: set[int] = set()  # rejected before a later item was taken
-        self.last_fault = ""  # the way in which the last item to be set aside was rejected
-        self.pause = FIRST_PAUSE_S
-        self.tidy_at = time.monotonic() + FIRST_TIDY_S
+        self.last_fingerprint = ""  # of the cause of the last dead letter
+        self.backoff = FIRST_BACKOFF_S
+        self.prune_at = time.monotonic() + FIRST_PRUNE_S
         self.error: str | None = None
-        self.proven = self.delivered == self.queued  # false until what an earlier process left is tried
-        self.waiting_since: datetime | None = None if self.proven else clock()
+        self.has_attempted = (
+            self.delivered == self.queued
+        )  # false until what an earlier process left is tried
+        self.waiting_since: datetime | None = None if self.has_attempted else clock()
         self.woken = threading.Event()
         self.stopping = threading.Event()
 
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         since = self.waiting_since
         slow = since and self.clock() - since > SLOW
         return self.error or ("is slow, and has not caught up for over a minute" if slow else None)
@@ -79,7 +83,7 @@ class DeliveryWorker(threading.Thread):
         while not self.stopping.is_set():
             self.woken.clear()
             try:
-                if self.noted < self.queued:
+                if self.saved_position < self.queued:
                     self._deliver_some()
                 else:
                     self.waiting_since = None
@@ -88,10 +92,10 @@ class DeliveryWorker(threading.Thread):
             except WarehouseError as error:
                 log.warning("%s: %s", self.name, error)
             except BaseException as error:
-                self.error, self.proven = f"failed: {self.destination.explain(error)}", True
+                self.error, self.has_attempted = f"failed: {self.destination.explain(error)}", True
                 log.warning("%s %s", self.name, self.error)
-            self.stopping.wait(self.pause)
-            self.pause = min(2 * self.pause, MAX_PAUSE_S)
+            self.stopping.wait(self.backoff)
+            self.backoff = min(2 * self.backoff, MAX_BACKOFF_S)
 
     def _deliver_some(self) -> None:
         self.waiting_since = self.waiting_since or self.clock()
@@ -106,33 +110,36 @@ class DeliveryWorker(threading.Thread):
                     return
                 self._deliver_first(items)
             self._advance(last)
-            self.error, self.proven = None, True
+            self.error, self.has_attempted = None, True
         finally:
-            self._note_delivery()
+            self._save_position()
 
-    def _deliver_first(self, items: Sequence[Item]) -> None:
+    def _deliver_first(self, items: Sequence[QueuedMessage]) -> None:
         """Make some progress, or raise."""
-        some = items[: self.destination.portion([item.body for item in items])]
+        some = items[: self.destination.batch_size([item.body for item in items])]
         if not (rejected := next(isolate(len(some), lambda part: self._send(some[part])), None)):
             return
         index, error = rejected
         item, cause = items[index], self.destination.explain(error)
         self._advance(item.position - 1)
         if item.position in self.suspects:
-            self._keep(item, cause)
-            self.last_fault = way_of_failing(cause)
+            self._dead_letter(item, cause)
+            self.last_fingerprint = fingerprint_of(cause)
             return
         self.rejections[item.position] += 1
-        patient = self.rejections[item.position] < _PATIENCE and way_of_failing(cause) != self.last_fault
-        if patient or not self._takes_another(item, items[index + 1 :]):
+        keeps_order = (
+            self.rejections[item.position] < _ROUNDS_IN_ORDER
+            and fingerprint_of(cause) != self.last_fingerprint
+        )
+        if keeps_order or not self._takes_another(item, items[index + 1 :]):
             raise error
 
-    def _takes_another(self, rejected: Item, later: Sequence[Item]) -> bool:
-        """Try those that were tried least, and other runs' first, so that each run keeps its order."""
+    def _takes_another(self, rejected: QueuedMessage, later: Sequence[QueuedMessage]) -> bool:
+        """Whether a later item gets through. Other runs go first, so that each run keeps its order."""
         newest = waiting(self.warehouse, self.name, max(self.queued - 1, (later or [rejected])[-1].position))
-        others = [one for one in (*later, *newest) if one.position not in self.done_ahead]
+        others = [other for other in (*later, *newest) if other.position not in self.done_ahead]
         for item in heapq.nsmallest(
-            _TRIALS, others, lambda one: (self.rejections[one.position], one.run_id == rejected.run_id)
+            _PROBES, others, lambda other: (self.rejections[other.position], other.run_id == rejected.run_id)
         ):
             if self.stopping.is_set():
                 break
@@ -146,23 +153,23 @@ class DeliveryWorker(threading.Thread):
                 self.rejections[item.position] += 1
         return False
 
-    def _send(self, items: Sequence[Item]) -> bool:
-        """Returns whether the destination took them all. What it refuses for good is set aside."""
-        refused = self.destination.send([item.body for item in items])
-        self.done_ahead.update(item.position for index, item in enumerate(items) if index not in refused)
-        for index, cause in refused.items():
-            self._keep(items[index], cause)
-        if not refused and any(
-            one.position in self.rejections or one.position in self.suspects for one in items
+    def _send(self, items: Sequence[QueuedMessage]) -> bool:
+        """Returns whether the destination took them all. What it never will take becomes a dead letter."""
+        failed = self.destination.send([item.body for item in items])
+        self.done_ahead.update(item.position for index, item in enumerate(items) if index not in failed)
+        for index, cause in failed.items():
+            self._dead_letter(items[index], cause)
+        if not failed and any(
+            other.position in self.rejections or other.position in self.suspects for other in items
         ):
             # It was an outage, which says nothing against the others.
             self.rejections.clear()
             self.suspects.clear()
-        self.error, self.proven, self.pause = None, True, FIRST_PAUSE_S
-        return not refused
+        self.error, self.has_attempted, self.backoff = None, True, FIRST_BACKOFF_S
+        return not failed
 
-    def _keep(self, item: Item, cause: str) -> None:
-        self.set_aside.keep(item.entry, cause)
+    def _dead_letter(self, item: QueuedMessage, cause: str) -> None:
+        self.dead_letters.add(item, cause)
         self.done_ahead.add(item.position)
         self.suspects.discard(item.position)
         del self.rejections[item.position]
@@ -171,13 +178,13 @@ class DeliveryWorker(threading.Thread):
     def _advance(self, position: int) -> None:
         self.delivered = max(self.delivered, position)
 
-    def _note_delivery(self) -> None:
+    def _save_position(self) -> None:
         self.done_ahead = {position for position in self.done_ahead if position > self.delivered}
-        if self.delivered > self.noted:
+        if self.delivered > self.saved_position:
             records.write(
                 self.warehouse, "deliveries", [{"destination": self.name, "position": self.delivered}]
             )
-            self.noted = self.delivered
-            if time.monotonic() > self.tidy_at:
-                self.tidy_at = time.monotonic() + TIDY_EVERY_S
-                records.drop_delivered(self.warehouse, self.name, self.noted)
+            self.saved_position = self.delivered
+            if time.monotonic() > self.prune_at:
+                self.prune_at = time.monotonic() + PRUNE_EVERY_S
+                drop_delivered(self.warehouse, self.name, self.saved_position)

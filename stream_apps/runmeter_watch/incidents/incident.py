@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from runmeter_watch.incidents.findings import Attempt, Finding, Identity, one_line
+from runmeter_common.formatting import one_line
+from runmeter_watch.findings import Finding, FindingId, RunRef
 from runmeter_watch.runs import Job
 
 Resolution = Literal["recovered", "withdrawn", "merged"]
@@ -19,27 +20,29 @@ _STILL_OPEN = " (other work has succeeded since, but this is still open for "
 
 
 class Backlog:
-    """Earlier findings, one for each piece of work that has yet to be redone. No search has to pass them."""
+    """An incident's older findings, one for each piece of work yet to be redone. Searches skip them."""
 
     def __init__(self) -> None:
         self.of_job: dict[Job, dict[str | None, Finding]] = defaultdict(dict)  # by declared parameters
         self.of_run: dict[str | None, Finding] = {}
 
     def __iter__(self) -> Iterator[Finding]:
-        return (one for findings in self.of_job.values() for one in findings.values())
+        return (finding for findings in self.of_job.values() for finding in findings.values())
 
-    def add(self, one: Finding) -> None:
-        self.of_job[one.attempt.job][one.declared] = self.of_run[one.attempt.run_id] = one
+    def add(self, finding: Finding) -> None:
+        self.of_job[finding.ref.job][finding.work] = self.of_run[finding.ref.run_id] = finding
 
-    def take(self, one: Finding | None) -> list[Finding]:
-        """The finding, if it was here."""
-        if one is None or self.of_job[one.attempt.job].get(one.declared) is not one:
+    def take(self, finding: Finding | None) -> list[Finding]:
+        """Remove the finding and return it, if it is here."""
+        if finding is None or self.of_job[finding.ref.job].get(finding.work) is not finding:
             return []
-        self.of_run.pop(one.attempt.run_id, None)
-        return [self.of_job[one.attempt.job].pop(one.declared)]
+        self.of_run.pop(finding.ref.run_id, None)
+        return [self.of_job[finding.ref.job].pop(finding.work)]
 
 
 class Incident(msgspec.Struct, eq=False):
+    """A row of `incident_records`. Findings with its key are its causes, and the rest follow from them."""
+
     id: str
     key: str
     kind: str
@@ -55,13 +58,13 @@ class Incident(msgspec.Struct, eq=False):
     merged_ids: list[str] = []  # of the announced incidents that it took over
     resolved_at: datetime | None = None
     resolution: Resolution | None = None
-    findings: list[Finding] = []  # the latest causes, which share its key, and what they explain
+    findings: list[Finding] = []  # the latest KEPT_PER_JOB of each job, in the order of their ends
     backlog: Backlog = msgspec.field(default_factory=Backlog)
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Incident":
         incident = msgspec.convert(row | {"findings": msgspec.json.decode(row["findings"])}, cls)
-        for job in {one.attempt.job for one in incident.findings[:-KEPT_PER_JOB]}:
+        for job in {finding.ref.job for finding in incident.findings[:-KEPT_PER_JOB]}:
             incident._trim(job)
         return incident
 
@@ -69,75 +72,78 @@ class Incident(msgspec.Struct, eq=False):
         findings = self.all_findings
         row = msgspec.structs.asdict(self) | {
             "findings": msgspec.json.encode(findings).decode(),
-            "run_ids": {self.run_id, *(one.attempt.run_id for one in findings)} - {None},
+            "run_ids": {self.run_id, *(finding.ref.run_id for finding in findings)} - {None},
         }
         del row["backlog"]
         return row
 
     @property
     def causes(self) -> list[Finding]:
-        return [one for one in self.findings if one.key == self.key]
+        return [finding for finding in self.findings if finding.key == self.key]
 
     @property
     def all_findings(self) -> list[Finding]:
         return _in_order([*self.backlog, *self.findings])
 
     def add(self, new: Finding) -> None:
-        """Or put it in the place of the same finding as it was."""
-        self.recall_run(new.attempt.run_id)
-        self.recall_work(new.attempt.job, new.declared)
-        others = [one for one in self.findings if one.identity != new.identity]
+        """Add a finding, or replace the one that has its id."""
+        self.restore_run(new.ref.run_id)
+        self.restore_work(new.ref.job, new.work)
+        others = [finding for finding in self.findings if finding.id != new.id]
         self.occurrences += new.key == self.key and len(others) == len(self.findings)
         self.findings = _in_order([*others, new])
-        self._trim(new.attempt.job)
+        self._trim(new.ref.job)
         # A run that arrives late may link those below it to those above.
-        for one in self.findings:
-            if new.attempt.is_below(one.attempt):
-                new.attempt.above |= one.attempt.above
-        for one in self.findings:
-            if one.attempt.is_below(new.attempt):
-                one.attempt.above |= new.attempt.above
+        for finding in self.findings:
+            if new.ref.is_below(finding.ref):
+                new.ref.ancestor_ids |= finding.ref.ancestor_ids
+        for finding in self.findings:
+            if finding.ref.is_below(new.ref):
+                finding.ref.ancestor_ids |= new.ref.ancestor_ids
 
     def remove(self, findings: Sequence[Finding]) -> None:
-        """The backlog fills the places that they leave."""
+        """Remove these findings, and fill their places from the backlog."""
         gone = set(map(id, findings))
-        self.findings = [one for one in self.findings if id(one) not in gone]
-        for one in findings:
-            self.backlog.take(one)
-        for job in {one.attempt.job for one in findings}:
-            room = KEPT_PER_JOB - sum(one.attempt.job == job for one in self.findings)
-            self._recall(list(islice(reversed(self.backlog.of_job[job].values()), max(0, room))))
+        self.findings = [finding for finding in self.findings if id(finding) not in gone]
+        for finding in findings:
+            self.backlog.take(finding)
+        for job in {finding.ref.job for finding in findings}:
+            room = KEPT_PER_JOB - sum(finding.ref.job == job for finding in self.findings)
+            self._restore(list(islice(reversed(self.backlog.of_job[job].values()), max(0, room))))
 
-    def recall_run(self, run_id: str | None) -> None:
+    def restore_run(self, run_id: str | None) -> None:
         """Bring the run's finding back from the backlog."""
-        self._recall([self.backlog.of_run.get(run_id)])
+        self._restore([self.backlog.of_run.get(run_id)])
 
-    def recall_work(self, job: Job, declared: str | None) -> None:
-        self._recall([self.backlog.of_job[job].get(declared)])
+    def restore_work(self, job: Job, work: str | None) -> None:
+        self._restore([self.backlog.of_job[job].get(work)])
 
-    def recall_for(self, success: Attempt) -> None:
-        """Bring back whatever it may mend."""
+    def restore_for(self, success: RunRef) -> None:
+        """Bring back from the backlog whatever this success may resolve."""
         if self.backlog.of_run:
-            self.recall_run(success.replay_of)
-            self.recall_work(success.job, success.declared)
-            self._recall(list(self.backlog.of_job[success.job].values()) if success.any_parameters else ())
+            self.restore_run(success.replay_of)
+            self.restore_work(success.job, success.declared_hash)
+            self._restore(list(self.backlog.of_job[success.job].values()) if success.any_parameters else ())
 
-    def is_renewed_by(self, identity: Identity) -> bool:
+    def is_renewed_by(self, finding_id: FindingId) -> bool:
         """Whether this finding is of other work, and comes after the job had succeeded again."""
-        if not (new := next((one for one in self.findings if one.identity == identity), None)):
+        if not (new := next((finding for finding in self.findings if finding.id == finding_id), None)):
             return False
-        others = [one for one in self.findings if one.attempt.job == new.attempt.job and one is not new]
-        earlier = [one for one in others if one.attempt.ended <= new.attempt.ended]
-        is_other_work = all(one.declared != new.declared for one in others)
+        others = [
+            finding for finding in self.findings if finding.ref.job == new.ref.job and finding is not new
+        ]
+        earlier = [finding for finding in others if finding.ref.ended <= new.ref.ended]
+        is_other_work = all(finding.work != new.work for finding in others)
         return is_other_work and bool(earlier) and earlier[-1].passed_over
 
     def describe(self) -> None:
+        """Bring the summary, job and run into line with the findings."""
         self.summary = self.summary.partition(_STILL_OPEN)[0]
         if causes := self.causes:
-            attempt, self.summary = causes[-1].attempt, causes[-1].summary
-            self.project, self.job, self.context = attempt.job
-            self.run_id, self.last_at = attempt.run_id, attempt.ended
-            if above := _job_names(one for one in self.findings if attempt.is_below(one.attempt)):
+            ref, self.summary = causes[-1].ref, causes[-1].summary
+            self.project, self.job, self.context = ref.job
+            self.run_id, self.last_at = ref.run_id, ref.ended
+            if above := _job_names(finding for finding in self.findings if ref.is_below(finding.ref)):
                 self.summary += f" (also affects {above})"
         elif self.key == LAG and self.findings:
             self.occurrences = 1
@@ -145,34 +151,38 @@ class Incident(msgspec.Struct, eq=False):
                 f"runmeter was down, and has not heard what became of {_job_names(self.findings)}: "
                 "run `runmeter flush` on their hosts"
             )
-        if self.key != LAG and (jobs := [one.attempt.job for one in self.findings if one.passed_over]):
+        if self.key != LAG and (
+            jobs := [finding.ref.job for finding in self.findings if finding.passed_over]
+        ):
             self.summary += f"{_STILL_OPEN}{self._work_left(jobs[-1])})"
 
     def _work_left(self, job: Job) -> str:
-        """The latest first."""
-        left = {one.declared: one for one in reversed(self.findings) if one.attempt.job == job}
-        named = [one.parameters or f"run {one.attempt.run_id}" for one in left.values()][:3]
+        """Name the job's work that has yet to be redone, the latest first."""
+        left = {finding.work: finding for finding in reversed(self.findings) if finding.ref.job == job}
+        named = [finding.parameters or f"run {finding.ref.run_id}" for finding in left.values()][:3]
         more = len(left) + len(self.backlog.of_job[job]) - len(named)
         return "; ".join(named) + (f"; and {more:,} more" if more else "")
 
-    def _recall(self, findings: Iterable[Finding | None]) -> None:
-        if recalled := [taken for one in findings for taken in self.backlog.take(one)]:
-            self.findings = _in_order([*self.findings, *recalled])
+    def _restore(self, findings: Iterable[Finding | None]) -> None:
+        if restored := [taken for finding in findings for taken in self.backlog.take(finding)]:
+            self.findings = _in_order([*self.findings, *restored])
 
     def _trim(self, job: Job) -> None:
         """Forget the job's earlier findings, but not the last of each piece of work."""
-        of_job = [one for one in self.findings if one.attempt.job == job]
+        of_job = [finding for finding in self.findings if finding.ref.job == job]
         if earlier := of_job[:-KEPT_PER_JOB]:
-            gone, kept = set(map(id, earlier)), {one.declared for one in of_job[-KEPT_PER_JOB:]}
-            self.findings = [one for one in self.findings if id(one) not in gone]
-            for one in earlier:
-                if one.declared not in kept:
-                    self.backlog.add(one)
+            gone, kept = set(map(id, earlier)), {finding.work for finding in of_job[-KEPT_PER_JOB:]}
+            self.findings = [finding for finding in self.findings if id(finding) not in gone]
+            for finding in earlier:
+                if finding.work not in kept:
+                    self.backlog.add(finding)
 
 
 def _in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda one: one.attempt.ended)
+    return sorted(findings, key=lambda finding: finding.ref.ended)
 
 
 def _job_names(findings: Iterable[Finding]) -> str:
-    return one_line(", ".join(sorted({one.attempt.job.name or "an unnamed job" for one in findings})), 200)
+    return one_line(
+        ", ".join(sorted({finding.ref.job.name or "an unnamed job" for finding in findings})), 200
+    )

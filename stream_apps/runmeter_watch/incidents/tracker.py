@@ -10,16 +10,12 @@ import msgspec
 from runmeter_schemas.identity import content_id
 from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
-from runmeter_watch.incidents.findings import FAMILIES, Attempt, Finding, Identity
+from runmeter_watch.findings import FAMILIES, Finding, FindingId, RunRef
 from runmeter_watch.incidents.incident import LAG, Incident, Resolution
 from runmeter_watch.runs import Job
 
 
-class _Id(msgspec.Struct):
-    id: str
-
-
-class Incidents:
+class IncidentTracker:
     """The open incidents. Set `now` before changing them, and `save` afterwards."""
 
     def __init__(self, warehouse: Warehouse, now: datetime) -> None:
@@ -28,115 +24,143 @@ class Incidents:
         self.changed: set[Incident] = set()
         self.open: dict[str, Incident] = {}  # by key
         self.index: dict[Hashable, set[Incident]] = defaultdict(set)  # by job, run and ancestor
-        # By a run's name and finding. Some may no longer hold it.
-        self.holders: dict[str, dict[Identity, list[Incident]]] = defaultdict(lambda: defaultdict(list))
-        self.repeats: list[tuple[Incident, Identity]] = []  # new findings of announced incidents
+        # By a run's id or alias, and by finding. Some may no longer hold it.
+        self.holders: dict[str, dict[FindingId, list[Incident]]] = defaultdict(lambda: defaultdict(list))
+        self.repeats: list[tuple[Incident, FindingId]] = []  # new findings of announced incidents
         for row in records.read(warehouse, dict[str, Any], "watch_incidents"):
             self.open[row["key"]] = Incident.from_row(row)
 
     def refresh(self) -> None:
         """Forget what has been dismissed or erased. Call it before a batch of findings."""
-        saved = (one.id for one in self.open.values() if one not in self.changed)
-        kept = {row.id for row in records.look_up(self.warehouse, _Id, "watch_still_open", saved)}
-        self.open = {key: one for key, one in self.open.items() if one.id in kept or one in self.changed}
+        saved = (incident.id for incident in self.open.values() if incident not in self.changed)
+        kept = {
+            row["id"] for row in records.look_up(self.warehouse, dict[str, str], "watch_still_open", saved)
+        }
+        self.open = {
+            incident.key: incident
+            for incident in self.open.values()
+            if incident.id in kept or incident in self.changed
+        }
         self.index.clear()
         self.holders.clear()
         for incident in self.open.values():
-            for one in (*incident.backlog, *incident.findings):
-                self._index(incident, one)
+            for finding in (*incident.backlog, *incident.findings):
+                self._index(incident, finding)
 
     def report(self, new: Finding) -> None:
-        attempt, family = new.attempt, FAMILIES.get(new.kind)
-        near = self._indexed(*attempt.names, *map(_below, attempt.names)) | self._holding(attempt.above)
-        kin = [
-            (incident, one)
+        """Put a new finding into the incidents of its causes or, if it has none, into its own.
+
+        A finding follows from each finding of its family on a run below it. In whatever order findings
+        are reported, afterwards:
+
+        - At most one incident is open for each key, and a cause is in the incident that has its key.
+        - A finding that follows from others is no cause. It is in the incident of each of its causes.
+        - An incident that loses its last cause to others ends as `merged`. If it had been announced,
+          they count as announced too and take over its id, so nobody is paged twice.
+
+        For example, `nightly` runs `extract` and `load`, and all three fail:
+
+        1. `nightly` is reported. Nothing is below it, so it opens incident A.
+        2. `load` is reported, and opens B. `nightly` follows from it and moves to B, and A is merged.
+        3. `extract` is reported, and opens C. `nightly` follows from it too, and is now in B and C.
+
+        Had `nightly` come last, it would have joined B and C at once.
+        """
+        ref, family = new.ref, FAMILIES.get(new.kind)
+        near = self._indexed(*ref.ids, *map(_below, ref.ids)) | self._holding(ref.ancestor_ids)
+        related = [
+            (incident, finding)
             for incident in near
-            for one in incident.findings
-            if family and FAMILIES.get(one.kind) == family and incident.key != LAG
+            for finding in incident.findings
+            if family and FAMILIES.get(finding.kind) == family and incident.key != LAG
         ]
-        homes = {incident for incident, one in kin if one.attempt.is_below(attempt)}
-        homes = homes or {self._incident(new.key, new.kind)}
-        for home in homes:
-            self._add(home, new)
-            if home.announced:
-                self.repeats.append((home, new.identity))
-        taken = set()  # an ancestor may be in several incidents
-        for incident, one in kin:
-            # What one home explains, the others may lack.
-            passed = incident in homes if one.key == incident.key else one.identity in taken
-            if passed or incident.resolution:
+        targets = {incident for incident, finding in related if finding.ref.is_below(ref)}
+        targets = targets or {self._incident(new.key, new.kind)}
+        for target in targets:
+            self._add(target, new)
+            if target.announced:
+                self.repeats.append((target, new.id))
+        copied = set()  # a finding that is no cause may be in several incidents, and is needed from only one
+        for incident, finding in related:
+            # A target's own causes stay where they are. Its other findings are copied to the other targets.
+            settled = incident in targets if finding.key == incident.key else finding.id in copied
+            if settled or incident.resolution:
                 continue
-            restated = one.attempt.run_id == attempt.run_id and one.kind == new.kind
-            if restated or attempt.is_below(one.attempt):
-                taken.add(one.identity)
-                self._take_over(homes, incident, one, keep=not restated)
+            restated = finding.ref.run_id == ref.run_id and finding.kind == new.kind
+            if restated or ref.is_below(finding.ref):
+                copied.add(finding.id)
+                self._take_over(targets, incident, finding, keep=not restated)
 
     def report_unconfirmed(self, new: Finding) -> None:
-        """Silence that an outage of runmeter may explain belongs to the incident about that outage."""
+        """Put silence that an outage of runmeter may explain into the incident about that outage."""
         self._add(self._incident(LAG, LAG), new)
 
     def restate(self, new: Finding) -> None:
         """Bring a finding that was reported before up to date, if its incident is still open."""
-        for incident, one in self._of_run(new.attempt.run_id):
-            restated = msgspec.structs.replace(new, passed_over=one.passed_over)
-            if one.identity == new.identity and one != restated:
+        for incident, finding in self._of_run(new.ref.run_id):
+            restated = msgspec.structs.replace(new, passed_over=finding.passed_over)
+            if finding.id == new.id and finding != restated:
                 self._add(incident, restated)
 
     def withdraw(self, run_id: str, keys: set[str], quietly: bool) -> None:
-        """Later events show that these findings no longer describe the run."""
-        for incident, one in self._of_run(run_id):
-            if one.attempt.run_id == run_id and one.key in keys:
-                self._remove(incident, [one], "merged" if quietly else "withdrawn")
-                if incident.key != LAG and one.key == incident.key and not incident.causes:
+        """Remove findings that later events have corrected, and report afresh what followed from them."""
+        for incident, finding in self._of_run(run_id):
+            if finding.ref.run_id == run_id and finding.key in keys:
+                self._remove(incident, [finding], "merged" if quietly else "withdrawn")
+                if incident.key != LAG and finding.key == incident.key and not incident.causes:
                     unexplained = incident.all_findings
                     self._remove(incident, unexplained, "merged")
                     for other in unexplained:
-                        if not any(self._holder(name, other.identity) for name in other.attempt.names):
+                        if not any(self._holder(run_id, other.id) for run_id in other.ref.ids):
                             self.report(other)
 
-    def note_success(self, success: Attempt) -> None:
+    def note_success(self, success: RunRef) -> None:
         for incident in self._indexed(success.job, success.replay_of or ""):
-            incident.recall_for(success)
-            if mended := [one for one in incident.findings if one.is_mended_by(success)]:
-                self._remove(incident, [*mended, *_mended_below(incident, mended, success)], "recovered")
+            incident.restore_for(success)
+            if resolved := [finding for finding in incident.findings if finding.is_resolved_by(success)]:
+                self._remove(
+                    incident, [*resolved, *_resolved_below(incident, resolved, success)], "recovered"
+                )
             passed = [
-                one for one in incident.findings if not one.passed_over and one.is_passed_over_by(success)
+                finding
+                for finding in incident.findings
+                if not finding.passed_over and finding.is_passed_over_by(success)
             ]
-            for one in passed:
-                one.passed_over = True
+            for finding in passed:
+                finding.passed_over = True
             if passed:
                 self._describe(incident)
 
     def note_start(self, expected: Job, began: datetime) -> None:
-        for incident, one in self._near(("missed", expected)):
-            if one.kind == "missed" and one.attempt.job == expected and began >= one.attempt.began:
-                self._remove(incident, [one], "withdrawn" if began <= one.attempt.ended else "recovered")
+        for incident, finding in self._near(("missed", expected)):
+            if finding.kind == "missed" and finding.ref.job == expected and began >= finding.ref.began:
+                self._remove(incident, [finding], "withdrawn" if began <= finding.ref.ended else "recovered")
 
     def renew(self) -> None:
         """Announce again those that have gained a fresh failure, which an old incident would hide.
 
         Call it once a batch's findings and successes are all in.
         """
-        for incident, identity in self.repeats:
-            if not incident.resolution and incident.is_renewed_by(identity):
+        for incident, finding_id in self.repeats:
+            if not incident.resolution and incident.is_renewed_by(finding_id):
                 incident.announced = False
         self.repeats.clear()
 
     def set_condition(self, kind: str, key: str, summary: str | None, run_id: str | None = None) -> None:
-        """For trouble with runmeter itself, which lasts for as long as there is a `summary`."""
+        """Open or update an incident about runmeter itself or, with no `summary`, resolve it."""
         causes = self.open[key].causes if key in self.open else []
         if summary is None:
             if causes:
                 self._remove(self.open[key], causes, "recovered")
         elif not causes:
-            attempt = Attempt(Job(), self.now, self.now, run_id)
-            self._add(self._incident(key, kind), Finding(kind, key, summary, attempt))
-        elif (causes[0].summary, causes[0].attempt.run_id) != (summary, run_id):
-            causes[0].summary, causes[0].attempt.run_id = summary, run_id
+            ref = RunRef(Job(), self.now, self.now, run_id)
+            self._add(self._incident(key, kind), Finding(kind, key, summary, ref))
+        elif (causes[0].summary, causes[0].ref.run_id) != (summary, run_id):
+            causes[0].summary, causes[0].ref.run_id = summary, run_id
             self._describe(self.open[key])
 
     def save(self) -> None:
-        records.write(self.warehouse, "incident_records", [one.row() for one in self.changed])
+        records.write(self.warehouse, "incident_records", [incident.row() for incident in self.changed])
         self.changed.clear()
 
     def _indexed(self, *terms: Hashable) -> set[Incident]:
@@ -144,35 +168,38 @@ class Incidents:
 
     def _near(self, *terms: Hashable) -> Iterator[tuple[Incident, Finding]]:
         for incident in self._indexed(*terms):
-            yield from ((incident, one) for one in incident.findings if not incident.resolution)
+            yield from ((incident, finding) for finding in incident.findings if not incident.resolution)
 
     def _of_run(self, run_id: str | None) -> Iterator[tuple[Incident, Finding]]:
         for incident in self._indexed(run_id):
-            incident.recall_run(run_id)
+            incident.restore_run(run_id)
         return self._near(run_id)
 
-    def _holding(self, names: Iterable[str]) -> set[Incident]:
-        """Those that these runs caused and, of the thousands that may explain one of them, any one."""
+    def _holding(self, ids: Iterable[str]) -> set[Incident]:
+        """For each finding of these runs, the incident with its key and any one incident that holds it.
+
+        One is enough to copy it from, and a parent of thousands of failed runs is in thousands.
+        """
         return {
             incident
-            for name in names
-            for identity in self.holders.get(name, ())
-            for incident in (self.open.get(identity[0]), self._holder(name, identity))
+            for run_id in ids
+            for finding_id in self.holders.get(run_id, ())
+            for incident in (self.open.get(finding_id[0]), self._holder(run_id, finding_id))
             if incident
         }
 
-    def _holder(self, name: str, identity: Identity) -> Incident | None:
-        holders = self.holders[name][identity]
-        while holders and all(one.identity != identity for one in holders[-1].findings):
+    def _holder(self, run_id: str, finding_id: FindingId) -> Incident | None:
+        holders = self.holders[run_id][finding_id]
+        while holders and all(finding.id != finding_id for finding in holders[-1].findings):
             holders.pop()
         return holders[-1] if holders else None
 
-    def _index(self, incident: Incident, one: Finding) -> None:
-        attempt = one.attempt
-        for term in (attempt.job, (one.kind, attempt.job), *attempt.names, *map(_below, attempt.above)):
+    def _index(self, incident: Incident, finding: Finding) -> None:
+        ref = finding.ref
+        for term in (ref.job, (finding.kind, ref.job), *ref.ids, *map(_below, ref.ancestor_ids)):
             self.index[term].add(incident)
-        for name in attempt.names if incident.key != LAG else ():
-            self.holders[name][one.identity].append(incident)
+        for run_id in ref.ids if incident.key != LAG else ():
+            self.holders[run_id][finding.id].append(incident)
 
     def _incident(self, key: str, kind: str) -> Incident:
         if key not in self.open:
@@ -185,20 +212,23 @@ class Incidents:
         self._index(incident, new)
         self._describe(incident)
 
-    def _take_over(self, homes: set[Incident], incident: Incident, one: Finding, keep: bool) -> None:
-        """`one` turns out to follow from the cause of `homes`, and so does whatever followed from it."""
-        above = [other for other in incident.findings if one.attempt.is_below(other.attempt)]
-        moved = [one, *above] if keep else above
-        for home in homes:
+    def _take_over(self, targets: set[Incident], incident: Incident, finding: Finding, keep: bool) -> None:
+        """Copy a finding, and those above it, to the incidents of its cause. It stops being a cause itself.
+
+        Without `keep`, the finding itself is dropped, because a newer one of its run replaces it.
+        """
+        above = [other for other in incident.findings if finding.ref.is_below(other.ref)]
+        moved = [finding, *above] if keep else above
+        for target in targets:
             for other in moved:
-                self._add(home, other)
-        if one.key == incident.key:
-            self._remove(incident, [one] if len(incident.causes) > 1 else incident.all_findings, "merged")
+                self._add(target, other)
+        if finding.key == incident.key:
+            self._remove(incident, [finding] if len(incident.causes) > 1 else incident.all_findings, "merged")
             if incident.resolution and incident.announced:
                 incident.announced = False  # its end is announced with theirs
-                for home in homes:
-                    home.announced = True
-                    home.merged_ids = [*home.merged_ids, incident.id, *incident.merged_ids]
+                for target in targets:
+                    target.announced = True
+                    target.merged_ids = [*target.merged_ids, incident.id, *incident.merged_ids]
 
     def _remove(self, incident: Incident, findings: Sequence[Finding], resolution: Resolution) -> None:
         incident.remove(findings)
@@ -212,15 +242,15 @@ class Incidents:
         incident.describe()
 
 
-def _below(name: str) -> Hashable:
-    return "below", name
+def _below(run_id: str) -> Hashable:
+    return "below", run_id
 
 
-def _mended_below(incident: Incident, mended: Sequence[Finding], success: Attempt) -> list[Finding]:
-    """A run's success mends its tree. But one that declares no work cannot vouch for work declared below."""
-    names = {name for one in mended for name in one.attempt.names}
-    vouches = success.declared or success.any_parameters or success.replay_of in names
-    if all(names.isdisjoint(one.attempt.above) for one in incident.findings):
+def _resolved_below(incident: Incident, resolved: Sequence[Finding], success: RunRef) -> list[Finding]:
+    """A success resolves its whole tree, except work declared below a run that itself declares none."""
+    ids = {run_id for finding in resolved for run_id in finding.ref.ids}
+    covers_all_work = success.declared_hash or success.any_parameters or success.replay_of in ids
+    if all(ids.isdisjoint(finding.ref.ancestor_ids) for finding in incident.findings):
         return []
-    below = (one for one in incident.all_findings if not names.isdisjoint(one.attempt.above))
-    return [one for one in below if vouches or not one.declared]
+    below = (finding for finding in incident.all_findings if not ids.isdisjoint(finding.ref.ancestor_ids))
+    return [finding for finding in below if covers_all_work or not finding.work]

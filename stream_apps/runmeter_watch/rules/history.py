@@ -10,7 +10,7 @@ from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 from runmeter_watch.rules import baseline
 from runmeter_watch.rules.baseline import DAYS, DURATION, Expectation, Presence, Range
-from runmeter_watch.runs import Meter, Run, job_id
+from runmeter_watch.runs import MeterTotal, RunFacts, job_id
 
 MAX_METERS = 200
 # Runs further from today are no baseline. Each quarter is a partition, and one insert may touch only 100.
@@ -27,8 +27,8 @@ class Sample(msgspec.Struct, gc=False):
     measures: dict[str, float]
 
 
-class Hour(msgspec.Struct, gc=False):
-    """A range, because one job may run several times an hour on inputs of very different sizes."""
+class HourlyRange(msgspec.Struct, gc=False):
+    """A job's least and greatest measures in an hour, in which its inputs may differ greatly in size."""
 
     job_id: str
     hour: int
@@ -37,7 +37,7 @@ class Hour(msgspec.Struct, gc=False):
     in_every_run: set[str]
 
 
-def sample_of(run: Run, meters: Sequence[Meter], zone: tzinfo) -> Sample:
+def sample_of(run: RunFacts, meters: Sequence[MeterTotal], zone: tzinfo) -> Sample:
     measures: dict[str, float] = {meter.path: meter.count for meter in meters[:MAX_METERS]}
     if run.duration_ms is not None:
         measures[DURATION] = run.duration_ms
@@ -61,17 +61,17 @@ class History:
         """By run, from earlier runs only. A measure with too little history is left out."""
         weekly = self._weekly({(sample.job_id, sample.hour) for sample in samples})
         expected = {sample.run_id: weekly[sample.job_id, sample.hour] for sample in samples}
-        return expected | self._from_last_hour([one for one in samples if not expected[one.run_id]])
+        return expected | self._from_last_hour([sample for sample in samples if not expected[sample.run_id]])
 
     def _weekly(self, wanted: set[tuple[str, int]]) -> dict[tuple[str, int], Expectations]:
         known = {(job, self.latest[job][0]): self.latest[job][1] for job, _ in wanted if job in self.latest}
         if missing := sorted(wanted - known.keys()):
             span = [hour for _, hour in missing]
             first, last = min(span) - 24 * (DAYS + 1), max(span)
-            hours: dict[str, dict[int, Hour]] = defaultdict(dict)
+            hours: dict[str, dict[int, HourlyRange]] = defaultdict(dict)
             jobs = (job for job, _ in missing)
             for row in records.look_up(
-                self.warehouse, Hour, "watch_hourly_ranges", jobs, first=first, last=last
+                self.warehouse, HourlyRange, "watch_hourly_ranges", jobs, first=first, last=last
             ):
                 hours[row.job_id][row.hour] = row
             for job, hour in missing:
@@ -92,7 +92,7 @@ class History:
         return {sample.run_id: _expect_from_recent(sample, recent[sample.job_id]) for sample in samples}
 
 
-def _expect(hours: Mapping[int, Hour], now: int) -> Expectations:
+def _expect(hours: Mapping[int, HourlyRange], now: int) -> Expectations:
     days: dict[str, dict[int, Range]] = defaultdict(dict)
     by_date = defaultdict(list)
     for hour in hours:
@@ -107,7 +107,7 @@ def _expect(hours: Mapping[int, Hour], now: int) -> Expectations:
                 least, greatest = days[measure].get(ago, (low, low))
                 days[measure][ago] = min(least, low), max(greatest, row.high[measure])
     return _with_presence(
-        {name: one for name, ranges in days.items() if (one := baseline.expect_from_days(name, ranges))},
+        {name: found for name, ranges in days.items() if (found := baseline.expect_from_days(name, ranges))},
         (
             Presence(hour // 24, row.in_every_run, row.low.keys())
             for hour, row in sorted(hours.items())
@@ -121,16 +121,16 @@ def _expect_from_recent(sample: Sample, recent: Sequence[Sample]) -> Expectation
         return {}
     since = sample.at - timedelta(hours=1)
     earlier = [
-        one.measures for one in recent if since <= one.at < sample.at and one.hour // 24 == sample.hour // 24
+        run.measures for run in recent if since <= run.at < sample.at and run.hour // 24 == sample.hour // 24
     ]
     names = dict.fromkeys((*sample.measures, *(earlier[-1] if earlier else ())))
-    values = {name: [one[name] for one in earlier if name in one] for name in names}
+    values = {name: [run[name] for run in earlier if name in run] for name in names}
     return _with_presence(
-        {name: one for name, seen in values.items() if (one := baseline.expect_from_runs(name, seen))},
-        (Presence(0, one.keys(), one.keys()) for one in reversed(earlier)),
+        {name: found for name, seen in values.items() if (found := baseline.expect_from_runs(name, seen))},
+        (Presence(0, run.keys(), run.keys()) for run in reversed(earlier)),
     )
 
 
 def _with_presence(expected: Expectations, history: Iterable[Presence]) -> Expectations:
     steady = baseline.in_every_run(list(history)) if expected else ()
-    return {name: one._replace(in_every_run=name in steady) for name, one in expected.items()}
+    return {name: expected[name]._replace(in_every_run=name in steady) for name in expected}

@@ -22,7 +22,7 @@ def send(rig, jobs, status="success"):
     rig.send(*(run(job, rig.now - (99 - n) * SECOND, status, id=job) for n, job in enumerate(jobs)))
 
 
-def set_aside(rig):
+def dead_lettered(rig):
     """The runs of the dead letters, once the queues are empty and `status` has the incident."""
     rig.drain()
     rig.watch.check()
@@ -41,17 +41,17 @@ def test_a_webhook_refuses_some_notices_and_takes_them_on_a_retry(watching, hook
     hook.status = lambda notice: status if "bad" in notice["job"] else 200
     rig = watching(webhook(hook), notify=False)
     send(rig, JOBS)
-    assert set_aside(rig) == ["bad1", "bad2"]
+    assert dead_lettered(rig) == ["bad1", "bad2"]
     assert all(f"it answered {status}" in reason for _, reason in rig.letters())
     hook.status = 200
     rig.retry()
-    assert set_aside(rig) == []
+    assert dead_lettered(rig) == []
     assert [one["job"] for one in hook.taken[:3]] == ["a", "b", "c"]
     assert sorted(one["job"] for one in hook.taken[3:]) == ["bad1", "bad2"]
 
 
 def test_a_webhook_that_takes_nothing_loses_nothing(watching, hook, monkeypatch):
-    monkeypatch.setattr("runmeter_watch.delivery.worker.MAX_PAUSE_S", 0.02)
+    monkeypatch.setattr("runmeter_watch.delivery.worker.MAX_BACKOFF_S", 0.02)
     hook.status = 400
     rig = watching(webhook(hook), notify=False)
     send(rig, JOBS)
@@ -59,7 +59,7 @@ def test_a_webhook_that_takes_nothing_loses_nothing(watching, hook, monkeypatch)
         hook.status, tried = status, len(hook.tried)
         eventually(lambda tried=tried, status=status: len(hook.tried) > tried + (30 if status == 400 else 3))
     hook.status = 200
-    assert (set_aside(rig), [one["job"] for one in hook.taken]) == ([], JOBS)
+    assert (dead_lettered(rig), [one["job"] for one in hook.taken]) == ([], JOBS)
 
 
 def test_a_function_that_raises_for_one_run_gets_the_others_once(watching, tmp_path):
@@ -72,7 +72,7 @@ def test_a_function_that_raises_for_one_run_gets_the_others_once(watching, tmp_p
     )
     rig = watching('[subscriptions.mine]\nfunction = "mine.py:on_run"', notify=False)
     send(rig, JOBS)
-    assert set_aside(rig) == ["bad1", "bad1", "bad2", "bad2"]
+    assert dead_lettered(rig) == ["bad1", "bad1", "bad2", "bad2"]
     assert rig.letters()[0] == ("subscriptions.mine, run bad1", "SystemExit: not this one")
     got = (tmp_path / "mine.py.got").read_text().splitlines()
     assert got == [f"{job} {event}" for job in "abc" for event in ("start", "end")]
@@ -84,7 +84,7 @@ def test_a_database_refuses_a_row(watching, tmp_path):
         ddl = rig.watch.setup.destinations["subscriptions.audit"].ddl()
         database.execute(ddl.replace("PRIMARY KEY", "CHECK (job NOT LIKE 'bad%'), PRIMARY KEY"))
         send(rig, JOBS)
-        assert set_aside(rig) == ["bad1", "bad2"]
+        assert dead_lettered(rig) == ["bad1", "bad2"]
         assert "CHECK constraint failed" in rig.letters()[0][1]
         assert database.execute("SELECT job FROM runmeter_runs ORDER BY job").fetchall() == list(zip("abc"))
 
@@ -101,9 +101,9 @@ def test_a_file_that_cannot_be_opened_loses_nothing_and_a_bug_costs_one_notice(
     (path := tmp_path / "runs.jsonl").mkdir()
     rig = watching('[subscriptions.log]\nfile = "runs.jsonl"\nat = "end"', notify=False)
     send(rig, JOBS)
-    eventually(lambda: "IsADirectoryError" in str(rig.watch.outbox.couriers["subscriptions.log"].error))
+    eventually(lambda: "IsADirectoryError" in str(rig.watch.outbox.workers["subscriptions.log"].error))
     path.rmdir()
-    assert set_aside(rig) == ["bad1"]
+    assert dead_lettered(rig) == ["bad1"]
     assert [json.loads(line)["job"] for line in path.read_text().splitlines()] == ["a", "bad2", "b", "c"]
 
 
@@ -112,7 +112,7 @@ def test_a_service_refuses_one_alert_of_a_digest(watching, hook):
     rig, jobs = watching(), [f"job{n}" for n in range(8)]
     send(rig, [*jobs[:3], "bad", *jobs[3:]], "failure")
     rig.told()
-    assert set_aside(rig) == ["bad"]
+    assert dead_lettered(rig) == ["bad"]
     assert [str(hook.taken).count(f"{job} failed") for job in jobs] == [1] * len(jobs)
 
 
@@ -136,7 +136,7 @@ def test_a_topic_refuses_a_large_notice(watching, kafka, unique):
     rig = watching(f'[subscriptions.runs]\nkafka = "{unique}"\nat = "end"', notify=False, KAFKA=kafka)
     noise = random.Random(1).randbytes(20_000).hex(" ", 4)
     rig.send(run("a", rig.now), run("bad", rig.now, params={"noise": noise}, id="bad"), run("b", rig.now))
-    assert set_aside(rig) == ["bad"]
+    assert dead_lettered(rig) == ["bad"]
     assert "too large" in rig.letters()[0][1]
     end = admin.list_offsets({TopicPartition(unique, 0): OffsetSpec.latest()})
     assert [answer.result(60).offset for answer in end.values()] == [2]

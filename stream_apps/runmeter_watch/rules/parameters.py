@@ -5,28 +5,30 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from runmeter_watch.runs import Run, fits
+from runmeter_watch.runs import RunFacts, fits
 
-_SLOT = "nominalStartTime"
+_NOMINAL_TIME = "nominalStartTime"
 # By source: what runmeter or the tool adds, whatever the job's author declares.
-_ADDED = {"exec": ("command",), "openlineage": (_SLOT, "nominalEndTime")}
+_ADDED = {"exec": ("command",), "openlineage": (_NOMINAL_TIME, "nominalEndTime")}
 
 
 class Parameters(NamedTuple):
     declared: str  # such as "customer=A, day=2027-01-04", in the order of their names
-    slot: str | None  # the time that a scheduler ran it for
+    nominal_time: str | None  # the time that a scheduler ran it for
 
     @property
     def text(self) -> str:
-        return self.declared or (f"{_SLOT}={self.slot}" if self.slot else "")
+        return self.declared or (f"{_NOMINAL_TIME}={self.nominal_time}" if self.nominal_time else "")
 
 
-def parameters_of(run: Run, patterns: Sequence[str]) -> Parameters:
+def parameters_of(run: RunFacts, patterns: Sequence[str]) -> Parameters:
     """Of the declared parameters, only those whose names fit one of the `patterns` count."""
     values, added = _values(run.parameters), _ADDED.get(run.source, ())
-    names = (name for name in values if name not in added and any(fits(name, one) for one in patterns))
+    names = (
+        name for name in values if name not in added and any(fits(name, pattern) for pattern in patterns)
+    )
     declared = ", ".join(f"{name}={values[name]}" for name in sorted(names))
-    return Parameters(declared, values.get(_SLOT) if _SLOT in added else None)
+    return Parameters(declared, values.get(_NOMINAL_TIME) if _NOMINAL_TIME in added else None)
 
 
 def _values(parameters: str | None) -> dict[str, str]:
