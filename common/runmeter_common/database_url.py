@@ -1,8 +1,12 @@
-"""SQLAlchemy URLs, as the importer and subscriptions take them. Only those need SQLAlchemy installed."""
+"""SQLAlchemy URLs, as the importer and subscriptions take them."""
 
-from sqlalchemy import URL
+from typing import Any, TypeVar
+
+URL = TypeVar("URL", bound=Any)  # sqlalchemy.URL, which the base install does not have
 
 
 def with_default_driver(url: URL) -> URL:
     """Choose PyMySQL, which comes with runmeter, for a MySQL or MariaDB URL that names no driver."""
-    return url.set(drivername=f"{url.drivername}+pymysql") if url.drivername in ("mysql", "mariadb") else url
+    if url.drivername in ("mysql", "mariadb"):
+        url = url.set(drivername=f"{url.drivername}+pymysql")
+    return url
