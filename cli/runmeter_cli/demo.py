@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from typing import Self
 
 import click
 import filelock
@@ -52,7 +51,7 @@ class Demo(ExitStack):
         self.own = own
         self.settings = Settings({"HOME": str(own.home / "demo"), "BANNER": "Demo, on generated data"})
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Demo":
         home = self.settings.home
         self.own.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:

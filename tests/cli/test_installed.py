@@ -2,17 +2,25 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.support.server import Server
+from tests.support.server import Process, Server, environment
 
 CHECKOUT = Path(__file__).parents[2]
+JOB = "import runmeter; runmeter.start('{}').success()"
+
+pytestmark = pytest.mark.slow
 
 
 def uv(*arguments):
     return subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def installed_in(programs):
+    return {path.name.split("-")[0] for path in programs.parent.glob("lib/*/site-packages/*.dist-info")}
 
 
 def install(folder, requirement):
@@ -26,6 +34,12 @@ def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     uv("build", "--wheel", "--out-dir", folder, CHECKOUT)
     return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def base(wheel, tmp_path_factory):
+    """The programs of an install with no extra."""
+    return install(tmp_path_factory.mktemp("base") / "venv", wheel)
 
 
 def check_demo(programs, home, through_kafka):
@@ -73,16 +87,80 @@ def test_a_git_url_runs_the_demo_with_no_java_and_leaves_the_users_store_alone(t
         server.kill()
 
 
-def test_the_base_install_is_light_and_says_what_a_server_needs(wheel, tmp_path):
-    programs = install(tmp_path / "venv", wheel)
-    installed = {path.name.split("-")[0] for path in programs.parent.glob("lib/*/site-packages/*.dist-info")}
+def test_the_base_install_is_light_and_says_what_a_server_needs(base, tmp_path):
+    installed = installed_in(base)
     assert "msgspec" in installed
     assert not installed & {"faust_streaming", "chdb_core", "pyarrow", "polars", "pandas", "numpy"}
 
     def run(*arguments):
-        return subprocess.run(
-            [programs / "runmeter", *arguments], capture_output=True, text=True, cwd=tmp_path
-        )
+        return subprocess.run([base / "runmeter", *arguments], capture_output=True, text=True, cwd=tmp_path)
 
     assert "import" in run("--help").stdout
     assert "`server` extra" in run("up").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "extra"),
+    [
+        (["import", "stats_file.txt"], {}, "import"),
+        (["flush"], {"KAFKA": "127.0.0.1:1"}, "kafka"),
+        (["flush"], {"FORMAT": "avro"}, "avro"),
+        (["flush"], {"KAFKA": "127.0.0.1:1", "FORMAT": "avro"}, "kafka,avro"),
+        (["serve"], {}, "server"),
+        (["worker"], {"KAFKA": "127.0.0.1:1"}, "server"),
+        (["migrate"], {}, "server"),
+        (["watch", "check"], {}, "server"),
+        (["tokens", "show", "send"], {}, "server"),
+    ],
+    ids=str,
+)
+def test_a_command_names_its_missing_extra_in_one_line(base, tmp_path, arguments, settings, extra):
+    (tmp_path / "stats_file.txt").write_text("2027-01-04 02:00:00;a;a;a;1;P;load;_r;0.1;Default;;begin;;\n")
+    env = environment(HOME=tmp_path, **settings)
+    done = subprocess.run(
+        [base / "runmeter", *arguments], capture_output=True, text=True, cwd=tmp_path, env=env
+    )
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, line.partition("pip install ")[2]) == (1, f"'.[{extra}]'")
+
+
+@pytest.mark.parametrize("extra", ["kafka", "avro"])
+def test_a_job_names_its_missing_extra_and_its_events_wait(
+    base, kafka_server, kafka, tmp_path, unique, extra
+):
+    settings = {"HOME": tmp_path, "TOKEN": kafka_server.token("send")}
+    settings |= {"KAFKA": kafka} if extra == "kafka" else {"FORMAT": "avro"}
+    command = [base / "python", "-c", JOB.format(unique)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=kafka_server.env(**settings), check=True
+    )
+    [line] = done.stderr.splitlines()
+    assert f"pip install '.[{extra}]'" in line
+
+    assert "Shipped 2 events" in kafka_server.cli("flush", **settings).stdout
+    kafka_server.expect(f"SELECT status FROM runs WHERE job = '{unique}'", [("success",)])
+
+
+def test_the_kafka_extra_is_enough_for_doctor(wheel, kafka_server, kafka, tmp_path):
+    command = [install(tmp_path / "venv", f"{wheel}[kafka]") / "runmeter", "doctor"]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=environment(HOME=tmp_path, KAFKA=kafka)
+    )
+    assert (done.stderr, "1 broker" in done.stdout) == ("", True)
+
+
+def test_a_server_and_a_worker_need_no_embedded_engine(wheel, kafka, clickhouse, tmp_path, unique):
+    programs = install(tmp_path / "venv", f"{wheel}[server-core]")
+    assert not installed_in(programs) & {"chdb_core", "jgo", "pandas", "numpy"}
+    settings = {"KAFKA": kafka, "CLICKHOUSE": clickhouse}
+    server = Server(tmp_path / "server", "serve", **settings)
+    worker = Process(tmp_path / "worker", "worker", **settings)
+    with ExitStack() as stack:
+        for process in (server, worker):
+            process.program = [programs / "runmeter"]
+            stack.callback(process.start().kill)
+            process.wait_until_ready()
+        server.python(JOB.format(unique))
+        server.expect(f"SELECT status FROM runs WHERE job = '{unique}'", [("success",)])
+        assert server.request("/", scope="read")[0] == 200
+        assert "Traceback" not in server.output + worker.output
