@@ -129,7 +129,7 @@ events = batch.events.filter(input=0).drop("header_no", "input", "received_at")
 print(json.dumps([
     {"run": header, "events": events.to_dicts()},
     batch.events.filter(input=2).select("kind", "weight").rows(),
-    [index for index, _ in batch.refusals],
+    [index for index, _ in batch.dead_letters],
 ]))
 """
 

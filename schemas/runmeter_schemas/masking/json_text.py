@@ -106,7 +106,7 @@ def piece_spans(piece: str, in_string: StringFinder, name: str) -> Iterator[Span
             cut = re.match(r'u?[\da-fA-F]{0,4}|["\\/bfnrt]', piece) if lead else None
             first = max(1, cut.end()) if cut else 0
             yield from (
-                Span(max(first, one.start - len(lead)), max(first, one.end - len(lead))) for one in spans
+                Span(max(first, start - len(lead)), max(first, end - len(lead))) for start, end, _ in spans
             )
             return
     yield from in_string("", piece)  # it is no JSON
@@ -135,7 +135,7 @@ def _as_written(text: str, string: _Scalar, spans: Iterable[Span]) -> Iterator[S
     if spans := list(spans):
         starts: range | list[int] = range(string.start, string.end + 1)
         if len(string.value) != string.end - string.start:
-            starts = [one.start() for one in _ONE_CHARACTER.finditer(text, string.start, string.end)]
+            starts = [found.start() for found in _ONE_CHARACTER.finditer(text, string.start, string.end)]
             starts.append(string.end)
         for start, end, quote in spans:
             yield Span(starts[start], starts[end], json.dumps(quote)[1:-1])
