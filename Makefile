@@ -17,7 +17,7 @@ test: .venv/dev
 
 # The client on the oldest Python that it supports, against servers on the usual one.
 test-tools: .venv/dev .venv-3.10/ready
-	RUNMETER_TEST_SERVER_PYTHON=$(CURDIR)/$(BIN)/python .venv-3.10/bin/pytest -n 2 --dist loadfile $(or $(ARGS),tests/client tests/schemas/test_masking.py)
+	RUNMETER_TEST_SERVER_PYTHON=$(CURDIR)/$(BIN)/python .venv-3.10/bin/pytest -n 2 --dist loadfile $(or $(ARGS),tests/client tests/common tests/schemas/test_masking.py)
 
 CASES ?= 1000
 soak: .venv/dev

@@ -14,22 +14,17 @@ class MissingExtra(SettingError):
         )
 
 
-_NEEDS = {"kafka": ("RUNMETER_KAFKA", "confluent_kafka"), "avro": ("RUNMETER_FORMAT=avro", "fastavro")}
-
-
-def require(*extras: str) -> None:
-    """Import the libraries of `kafka` or `avro`, or raise one MissingExtra for all that are missing."""
-    missing = []
-    for extra in extras:
-        try:
-            importlib.import_module(_NEEDS[extra][1])
-        except ModuleNotFoundError:
-            missing.append(extra)
-    if missing:
-        raise MissingExtra(" with ".join(_NEEDS[extra][0] for extra in missing), ",".join(missing))
-
-
 def require_for(settings: Settings) -> None:
-    """All that sending with these settings needs."""
-    wanted = {"kafka": settings.kafka_servers, "avro": settings.forgiving("FORMAT").format == "avro"}
-    require(*filter(wanted.get, wanted))
+    """Import the libraries that sending with these settings needs, or raise one MissingExtra for all."""
+    missing = {}
+    for is_needed, setting, extra, library in (
+        (settings.kafka_servers, "RUNMETER_KAFKA", "kafka", "confluent_kafka"),
+        (settings.forgiving("FORMAT").format == "avro", "RUNMETER_FORMAT=avro", "avro", "fastavro"),
+    ):
+        try:
+            if is_needed:
+                importlib.import_module(library)
+        except ModuleNotFoundError:
+            missing[setting] = extra
+    if missing:
+        raise MissingExtra(" with ".join(missing), ",".join(missing.values()))

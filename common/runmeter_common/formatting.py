@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from runmeter_schemas.levels import LEVELS as LEVELS
+from runmeter_schemas.levels import LEVELS
 
 STATUS_ICONS = {"success": "✓", "failure": "✗", "stopped": "■", "running": "▶", "lost": "?", "reused": "↺"}
 
@@ -86,12 +86,14 @@ def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
     """No cell, and no heading, is one that a spreadsheet would run as a formula."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(file)
-    writer.writerow(map(spreadsheet_safe, columns))
-    writer.writerows([spreadsheet_safe(_flat(row.get(name))) for name in columns] for row in rows)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
 
 
-def _flat(value: object) -> object:
-    return msgspec.json.encode(value).decode() if isinstance(value, dict | list | tuple) else value
+def _cell(value: object) -> object:
+    if isinstance(value, dict | list | tuple):
+        return msgspec.json.encode(value).decode()
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value) else value
 
 
 def levels_from(least: str | None) -> list[str]:
@@ -121,12 +123,3 @@ def duration_text(milliseconds: float | None) -> str:
     minutes, seconds = divmod(round(milliseconds / 1000), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {seconds:02} s"
-
-
-def spreadsheet_safe(value: object) -> object:
-    """A CSV cell that a spreadsheet will not run as a formula."""
-    if isinstance(value, str) and (
-        value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))
-    ):
-        return f"'{value}"
-    return value

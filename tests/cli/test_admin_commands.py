@@ -21,7 +21,7 @@ from tests.support.server import Server
 
 
 def findings(done):
-    return {one["check"]: (one["status"], one["detail"]) for one in json.loads(done.stdout)}
+    return {item["check"]: (item["status"], item["detail"]) for item in json.loads(done.stdout)}
 
 
 def test_erase_asks_first_then_takes_a_run_or_a_record(own_server):

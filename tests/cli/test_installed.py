@@ -24,8 +24,9 @@ def installed_in(programs):
 
 
 def install(folder, requirement):
-    uv("venv", "--python", sys.executable, folder)
-    uv("pip", "install", "--python", folder, "-c", CHECKOUT / "constraints.txt", requirement)
+    """Leaves nothing else there, but what stays keeps its bytecode, which is slow to make."""
+    uv("venv", "--allow-existing", "--python", sys.executable, folder)
+    uv("pip", "install", "--exact", "--python", folder, "-c", CHECKOUT / "constraints.txt", requirement)
     return folder / "bin"
 
 
@@ -40,6 +41,11 @@ def wheel(tmp_path_factory):
 def base(wheel, tmp_path_factory):
     """The programs of an install with no extra."""
     return install(tmp_path_factory.mktemp("base") / "venv", wheel)
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    return tmp_path_factory.mktemp("extras") / "venv"
 
 
 def check_demo(programs, home, through_kafka):
@@ -69,12 +75,12 @@ def check_demo(programs, home, through_kafka):
 
 
 @pytest.mark.usefixtures("kafka")  # skips where there is no Java
-def test_a_wheel_runs_the_demo_through_kafka(wheel, tmp_path):
-    check_demo(install(tmp_path / "venv", f"{wheel}[server]"), tmp_path / "home", through_kafka=True)
+def test_a_wheel_runs_the_demo_through_kafka(wheel, venv, tmp_path):
+    check_demo(install(venv, f"{wheel}[server]"), tmp_path / "home", through_kafka=True)
 
 
-def test_a_git_url_runs_the_demo_with_no_java_and_leaves_the_users_store_alone(tmp_path, monkeypatch):
-    programs = install(tmp_path / "venv", f"runmeter[server] @ git+{CHECKOUT.as_uri()}")
+def test_a_git_url_runs_the_demo_with_no_java_and_leaves_the_users_store_alone(venv, tmp_path, monkeypatch):
+    programs = install(venv, f"runmeter[server] @ git+{CHECKOUT.as_uri()}")
     monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setenv("PATH", str(programs))
     server = check_demo(programs, tmp_path / "home", through_kafka=False)
@@ -141,16 +147,8 @@ def test_a_job_names_its_missing_extra_and_its_events_wait(
     kafka_server.expect(f"SELECT status FROM runs WHERE job = '{unique}'", [("success",)])
 
 
-def test_the_kafka_extra_is_enough_for_doctor(wheel, kafka_server, kafka, tmp_path):
-    command = [install(tmp_path / "venv", f"{wheel}[kafka]") / "runmeter", "doctor"]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=environment(HOME=tmp_path, KAFKA=kafka)
-    )
-    assert (done.stderr, "1 broker" in done.stdout) == ("", True)
-
-
-def test_a_server_and_a_worker_need_no_embedded_engine(wheel, kafka, clickhouse, tmp_path, unique):
-    programs = install(tmp_path / "venv", f"{wheel}[server-core]")
+def test_a_server_and_a_worker_need_no_embedded_engine(wheel, venv, kafka, clickhouse, tmp_path, unique):
+    programs = install(venv, f"{wheel}[server-core]")
     assert not installed_in(programs) & {"chdb_core", "jgo", "pandas", "numpy"}
     settings = {"KAFKA": kafka, "CLICKHOUSE": clickhouse}
     server = Server(tmp_path / "server", "serve", **settings)
@@ -164,3 +162,11 @@ def test_a_server_and_a_worker_need_no_embedded_engine(wheel, kafka, clickhouse,
         server.expect(f"SELECT status FROM runs WHERE job = '{unique}'", [("success",)])
         assert server.request("/", scope="read")[0] == 200
         assert "Traceback" not in server.output + worker.output
+
+
+def test_the_kafka_extra_is_enough_for_doctor(wheel, venv, kafka, tmp_path):
+    command = [install(venv, f"{wheel}[kafka]") / "runmeter", "doctor"]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=environment(HOME=tmp_path, KAFKA=kafka)
+    )
+    assert (done.stderr, "1 broker" in done.stdout) == ("", True)

@@ -83,5 +83,5 @@ def test_the_password_is_offered_to_no_other_broker(up):
         {"KAFKA": "local", "KAFKA_BOOTSTRAP_SERVERS": "127.0.0.1:1"},
         {"KAFKA": up.address, "KAFKA_METADATA_BROKER_LIST": "127.0.0.1:1"},
     ]
-    assert [one for one in others if "sasl.password" in up.settings.override(**one).kafka] == []
+    assert [other for other in others if "sasl.password" in up.settings.override(**other).kafka] == []
     assert up.settings.override(KAFKA="local").kafka["sasl.mechanism"] == "SCRAM-SHA-256"

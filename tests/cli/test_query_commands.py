@@ -169,6 +169,6 @@ def test_the_examples_in_the_manual_run(cli):
         output = cli(*shlex.split(line, comments=True)[1:])
         assert output and not str(output).startswith("No "), line
     reasons = {
-        one["step"]: one["reason"] for one in cli("explain", slow["run_id"], "--format", "json")[0]["steps"]
+        row["step"]: row["reason"] for row in cli("explain", slow["run_id"], "--format", "json")[0]["steps"]
     }
     assert (reasons["read orders"], reasons["look up customers"]) == ("more rows", "slower rows")

@@ -22,14 +22,14 @@ def family(server):
 
 
 def alive(processes):
-    return [one for one in processes if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+    return [item for item in processes if item.is_running() and item.status() != psutil.STATUS_ZOMBIE]
 
 
 def test_it_listens_on_loopback_only_and_keeps_its_secrets_private(server):
     listening = [
-        one for one in psutil.Process(server.process.pid).net_connections() if one.status == "LISTEN"
+        item for item in psutil.Process(server.process.pid).net_connections() if item.status == "LISTEN"
     ]
-    assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
+    assert [item.laddr.ip for item in listening] == ["127.0.0.1"]
     for scope in ("send", "read"):
         assert stat.S_IMODE(server.settings.token_file(scope).stat().st_mode) == 0o600
     assert stat.S_IMODE((server.home / "clickhouse").stat().st_mode) == 0o700
@@ -44,7 +44,7 @@ def test_a_local_kafka_comes_and_goes_with_it_and_keeps_what_it_accepted(launch)
     assert address in server.output
     started = family(server)
     listening = {
-        one.laddr.ip for child in started for one in child.net_connections() if one.status == "LISTEN"
+        item.laddr.ip for child in started for item in child.net_connections() if item.status == "LISTEN"
     }
     assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
 

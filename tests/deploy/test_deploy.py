@@ -82,7 +82,7 @@ def test_the_grants_let_the_writer_work_and_the_reader_only_read(tmp_path):
         tombstone_runs(warehouse, ["gone"])
         apply_tombstones(warehouse)
         back_up(warehouse, io.BytesIO())
-        assert [one for one in check_server(warehouse) if one.status == "problem"] == []
+        assert [item for item in check_server(warehouse) if item.status == "problem"] == []
     with granted("runmeter_reader") as warehouse:
         assert run_sql(warehouse, "SELECT root_id, status FROM runs").data == [
             {"root_id": "kept", "status": "failure"}

@@ -51,8 +51,8 @@ def test_every_panel_and_variable_gives_rows(warehouse):
     )
     for path in generate.FOLDER.glob("*.json"):
         dashboard = json.loads(path.read_text())
-        variables = {one["name"]: one for one in dashboard["templating"]["list"]}
-        queries = {name: one["query"] for name, one in variables.items() if one["type"] == "query"}
+        variables = {item["name"]: item for item in dashboard["templating"]["list"]}
+        queries = {name: item["query"] for name, item in variables.items() if item["type"] == "query"}
         queries |= {panel["title"]: panel["targets"][0]["rawSql"] for panel in dashboard["panels"]}
         for title, sql in queries.items():
             expansions = MACROS | {

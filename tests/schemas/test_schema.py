@@ -35,8 +35,8 @@ def shape_of_avro(schema):
     match schema.type:
         case "record":
             return [
-                (one.name, shape_of_avro(one.type), one.default if one.has_default else ...)
-                for one in schema.fields
+                (item.name, shape_of_avro(item.type), item.default if item.has_default else ...)
+                for item in schema.fields
             ]
         case "array":
             return {"items": shape_of_avro(schema.items)}
@@ -59,7 +59,9 @@ def shape_of_python(annotation):
     if origin:
         return {"optional": shape_of_python(arguments[0])}
     fields = msgspec.structs.fields(annotation)
-    return [(one.name, shape_of_python(one.type), ... if one.required else one.default) for one in fields]
+    return [
+        (item.name, shape_of_python(item.type), ... if item.required else item.default) for item in fields
+    ]
 
 
 def values_of(shape):
@@ -101,7 +103,7 @@ def test_a_large_message_is_split_with_every_event_kept_in_order():
     events = [Event(n, 1, "log", message="x" * (400_000 if n % 500 < 3 else 900)) for n in range(2000)]
     payloads = list(encode_within_limit(Message(RunHeader("a"), events)))
     assert max(map(len, payloads)) <= MAX_MESSAGE_BYTES
-    assert [event for one in payloads for event in msgspec.json.decode(one, type=Message).events] == events
+    assert [event for item in payloads for event in msgspec.json.decode(item, type=Message).events] == events
 
 
 def test_every_version_of_the_schema_is_kept_under_its_fingerprint():

@@ -4,15 +4,12 @@ A failure is an outage, which raises DeliveryError, or a refusal of one item, wh
 """
 
 from runmeter_common import extras
-from runmeter_common.senders.base import DeliveryError, KeyedMessage, Reason, Sender
+from runmeter_common.senders.base import DeliveryError, KeyedMessage, Sender
 from runmeter_common.senders.http import HttpSender
 from runmeter_common.senders.kafka import KafkaSender, kafka_client
 from runmeter_common.settings import Settings
-from runmeter_schemas.codec import message_in
-from runmeter_schemas.dead_letters import sanitize_dead_letter
 
 __all__ = ["DeliveryError", "HttpSender", "KafkaSender", "KeyedMessage", "Sender", "connect", "kafka_client"]
-__all__ += ["Reason", "message_in", "sanitize_dead_letter"]
 
 
 def connect(settings: Settings, timeout: float = 30, idempotent: bool = True) -> Sender:

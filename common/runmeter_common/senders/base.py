@@ -64,8 +64,6 @@ class Sender(ABC):
         """As `send_dead_letters`. Returns those that were refused in turn, of which only an excerpt went."""
         return self._offer_dead_letters(letters, self._deadline())
 
-    send_refusals, offer_refusals = send_dead_letters, offer_dead_letters
-
     def disconnect(self) -> None:  # noqa: B027  (HTTP keeps no connection)
         """Hold no descriptor until the next call."""
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from runmeter_common import extras, http_client
+from runmeter_common import http_client
 from runmeter_common.halving import isolate
 from runmeter_common.schema_registry import SchemaRegistry
 from runmeter_common.senders.base import DeliveryError, KeyedMessage, Reason, Sender
@@ -44,7 +44,6 @@ class KafkaSender(Sender):
     """
 
     def __init__(self, settings: Settings, timeout: float, idempotent: bool = True) -> None:
-        extras.require("kafka")
         super().__init__(settings, timeout)
         self.idempotent = idempotent
         self.registry = SchemaRegistry.of(settings)
