@@ -1,4 +1,8 @@
-"""A segment's lines as masked messages. Most events are spliced in without being decoded."""
+"""A segment's lines as masked messages.
+
+Lines are spliced into a message without being decoded. The published cost of a log call needs that: the
+shipper shares the interpreter with the job, and decoding would add about a third.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -105,12 +109,11 @@ def _damaged(origin: str, line: bytes, cause: object) -> DeadLetter:
 
 def _by_tag(content: bytes) -> dict[bytes, bytes]:
     """The lines of each tag, without it."""
-    first, _, rest = content.partition(b"\n")
+    first = content.partition(b"\n")[0]
     tag, _, declaration = first.partition(b" ")
-    prefix = b"\n%b " % tag[1:]
-    untagged = content[len(first) : -1].replace(prefix, b"\n")
-    if rest and len(rest) - len(untagged) == untagged.count(b"\n") * (len(prefix) - 1):  # all are one run's
-        return {tag: declaration, tag[1:]: untagged[1:]}
+    prefix, rest = b"\n%b " % tag[1:], content[len(first) : -1]
+    if rest and rest.count(prefix) == rest.count(b"\n"):  # all are one run's, as is usual
+        return {tag: declaration, tag[1:]: rest.replace(prefix, b"\n")[1:]}
     bodies: defaultdict[bytes, list[bytes]] = defaultdict(list)
     for line in content.split(b"\n")[:-1]:
         tag, _, body = line.partition(b" ")

@@ -102,7 +102,8 @@ def _size(path: Path) -> int:
 def map_for_writing(path: Path, file: io.FileIO, size: int) -> mmap.mmap | None:
     """Memory that is the file itself, so that a line costs no system call and still outlives a kill.
 
-    Only where space can be set aside for certain: elsewhere a full disk would crash the writer.
+    The published cost of a log call needs it: with a write for each line, a call costs twice as much.
+    It is used only where space can be set aside for certain, or a full disk would crash the writer.
     """
     if sys.platform == "linux" and file_system(path.parent) in ("ext4", "xfs", "tmpfs"):
         with tolerated(OSError, ImportError):
@@ -118,7 +119,7 @@ def _map_with_no_descriptor(file: io.FileIO, size: int) -> mmap.mmap:
 
     So the file is mapped over plain memory. The mapping holds the file's lock even if the job closes it.
     """
-    import ctypes
+    import ctypes  # slow to load, so not before a run needs it
 
     mapped = mmap.mmap(-1, size)
     address = ctypes.addressof(ctypes.c_char.from_buffer(mapped))

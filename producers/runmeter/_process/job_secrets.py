@@ -32,21 +32,27 @@ _newest_first: list[str] = []
 _known: tuple[str, ...] = ()  # longest first
 
 
-def occur_in(text: str, data: str) -> bool:
-    """Whether a text, or the JSON text `data`, may hold one of the secrets."""
+def occur_in(text: str, data: str = "") -> bool:
+    """Whether a text, or the JSON text `data`, may hold one of the secrets. Every log call asks."""
     try:
         if len(_variables) != _count or _glance(_variables) != _seen:
             refresh()
     except KeyError:
         refresh()
-    for secret in _known:
-        if secret in text or secret in data:
+    if not _known:
+        return False
+    if data:
+        if "\\" in data:  # an escape may disguise one
             return True
-    return "\\" in data and bool(_known)  # an escape may disguise one
+        text += data
+    for secret in _known:  # noqa: SIM110  (`any` would double the cost)
+        if secret in text:
+            return True
+    return False
 
 
 def hidden(text: str) -> str:
-    return hide(text, _known) if occur_in(text, "") else text
+    return hide(text, _known) if occur_in(text) else text
 
 
 def hidden_in_json(data: str) -> str:

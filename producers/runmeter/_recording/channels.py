@@ -51,7 +51,7 @@ def _method(level: Level) -> Callable[..., None]:
     def log(self: "Channel", message: object, /, *args: Any, **fields: Any) -> None:
         if rank < self._rank:
             return
-        # `boundary` and the plain case of `_write` are inline, because this is the call that jobs make most.
+        # The published cost of a log call needs `boundary` and the plain case of `_write` inline.
         try:
             try:
                 text = message % args if args else message  # type: ignore[operator]
@@ -171,8 +171,8 @@ class Channel:
             fields.update(failures.describe(error))
             failures.mark_logged(error, event.ts)
         if fields:
-            for name in fields:
-                if type(value := fields[name]) is str and len(value) > MAX_TEXT_BYTES:  # before it is copied
+            for name, value in fields.items():
+                if type(value) is str and len(value) > MAX_TEXT_BYTES:  # before it is copied
                     fields[name] = cut(value, MAX_LINE_BYTES)
             event.data = to_json(fields)
         if listeners:  # first, so that they see the same whether or not the line is recorded
@@ -200,7 +200,7 @@ def _known() -> Iterator[Channel]:
 
 
 def _exception_in(exc_info: object) -> BaseException | None:
-    """`exc_info` is read as `logging` reads it."""
+    """The exception that `exc_info` names, as `logging` reads it."""
     found = sys.exc_info()[1] if exc_info is True else exc_info
     if isinstance(found, tuple) and len(found) == 3:
         found = found[1]

@@ -15,14 +15,6 @@ RANKS: dict[Level, int] = {
     "critical": 50,
 }
 DEFAULT_RANK = RANKS["info"]
-TALEND_PRIORITIES: dict[int | None, Level] = {
-    1: "trace",
-    2: "debug",
-    3: "info",
-    4: "warning",
-    5: "error",
-    6: "critical",
-}
 _SPELLINGS = {"rowlevel": 5, "basic": 20, "warn": 30, "fatal": 50, "nothing": 100}
 _SPELLINGS.update(RANKS.items())
 

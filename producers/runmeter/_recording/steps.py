@@ -22,7 +22,7 @@ from runmeter._process.propagation import Propagator
 from runmeter._recording import failures, lifetime
 from runmeter._recording.channels import Channel, in_use
 from runmeter._recording.decorating import run_within
-from runmeter._recording.emitter import Emitter, boundary
+from runmeter._recording.emitter import Emitter, boundary, overflows
 from runmeter._recording.failures import Die, Ending
 from runmeter._recording.levels import DEFAULT_RANK
 from runmeter._recording.meters import Bands, Meter
@@ -105,26 +105,42 @@ class Step:
 
     def start(self) -> Self:
         """Begin without a `with` block. Call `success`, `failure` or `end` later."""
-        self._open()
+        try:  # `boundary` is inline here and in `end`, which the published cost of a step needs
+            self.outer = outer = current()
+            self._begin(self.parent or outer)
+            self.status, self._ending, self._meters = None, _SUCCESS, {}
+            self._clock = perf_counter_ns()
+            self.is_open = True
+            in_use[self.log] = self
+            self.run._open_steps[self] = None
+            context.entered.set(self)
+        except RecursionError:
+            overflows[self.emitter, "a start"] = None
+        except Exception as error:
+            self.emitter.set_aside("a start", error)
         return self
 
-    @boundary("an ending")
     def end(
         self, status: Outcome, message: str | None = None, code: int | None = None, label: str | None = None
     ) -> None:
         """End now. Only the first call counts, and only in the process that began it."""
-        if in_use.pop(self.log, None) is None:
-            return
-        duration_us = (perf_counter_ns() - self._clock) // 1000
-        self.is_open, self.status = False, status
-        self.run._open_steps.pop(self, None)
-        if context.entered.get() is self:
-            context.entered.set(self.outer)
-        if self._meters:
-            self.publish_meters(final=True)
-        event = Event(0, time_ns() // 1000, "step_end", step=self.path, part=self.part, status=status)
-        event.duration_us, event.message, event.code, event.label = duration_us, message, code, label
-        self._finish(event)
+        try:
+            if in_use.pop(self.log, None) is None:
+                return
+            duration_us = (perf_counter_ns() - self._clock) // 1000
+            self.is_open, self.status = False, status
+            self.run._open_steps.pop(self, None)
+            if context.entered.get() is self:
+                context.entered.set(self.outer)
+            if self._meters:
+                self.publish_meters(final=True)
+            event = Event(0, time_ns() // 1000, "step_end", step=self.path, part=self.part, status=status)
+            event.duration_us, event.message, event.code, event.label = duration_us, message, code, label
+            self._finish(event)
+        except RecursionError:
+            overflows[self.emitter, "an ending"] = None
+        except Exception as error:
+            self.emitter.set_aside("an ending", error)
 
     @boundary("an ending")
     def end_with(self, error: BaseException) -> None:
@@ -185,17 +201,6 @@ class Step:
 
     def _another(self) -> Step:
         return Step(self.name, self.parent)
-
-    @boundary("a start")
-    def _open(self) -> None:
-        self.outer = outer = current()
-        self._begin(self.parent or outer)
-        self.status, self._ending, self._meters = None, _SUCCESS, {}
-        self._clock = perf_counter_ns()
-        self.is_open = True
-        in_use[self.log] = self
-        self.run._open_steps[self] = None
-        context.entered.set(self)
 
     def _attach(self, parent: Step) -> None:
         path = f"{parent.path}/{self.name}" if parent.path else self.name

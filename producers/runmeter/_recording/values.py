@@ -25,7 +25,7 @@ _ALWAYS_FITS = MAX_NAME_BYTES // 8  # characters, even if each is escaped
 
 
 def as_text(value: object) -> str:
-    """It never raises, and nor do `as_name` and `as_int`."""
+    """The value as a plain string. It never raises, and nor do `as_name` and `as_int`."""
     try:
         return str.__str__(str(value))
     except Exception as error:
@@ -39,8 +39,8 @@ def as_name(value: object) -> str:
         name = value if type(value) is str else as_text(value)
         if len(name) > _ALWAYS_FITS:
             return cut(name, MAX_NAME_BYTES // 2, mask_name)
-        name = job_secrets.hidden(name)
-        return (name if name.isascii() else valid_text(name)) or "unnamed"
+        is_safe = name.isascii() and not job_secrets.occur_in(name)
+        return (name if is_safe else valid_text(job_secrets.hidden(name))) or "unnamed"
     except Exception as error:
         let_through(error)
         return "unnamed"
@@ -96,7 +96,7 @@ def valid_text(value: object) -> str:
 
 
 def to_json(value: object) -> str:
-    """Raises MemoryError rather than pass off a part of the value as the whole."""
+    """Any value as JSON text. Raises MemoryError rather than pass off a part of it as the whole."""
     try:
         _encode_into(value, buffer := _BLANK.copy())  # `_encode`, inline for the log calls
         text = buffer.decode()
@@ -128,7 +128,7 @@ def _is_model(value: object) -> bool:
 
 
 def _rows(value: Any) -> Any:
-    """Tables and arrays are known by their methods, so that none of their libraries is imported."""
+    """A table or array as plain data. It is known by its methods, so that no library is imported."""
     if hasattr(type(value), "iloc"):
         if value.ndim == 1:
             return value.tolist() if value.index.dtype.kind == "i" else value.to_dict()
@@ -181,7 +181,7 @@ def _salvage(value: Any, parents: tuple[int, ...]) -> Any:
 
 
 def _encode(value: object) -> bytearray:
-    """Into a buffer, since msgspec's `encode` crashes the process if memory runs out."""
+    """JSON, by way of a buffer, since msgspec's `encode` crashes the process if memory runs out."""
     _encode_into(value, buffer := _BLANK.copy())
     return buffer
 
