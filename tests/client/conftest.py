@@ -10,6 +10,9 @@ import pytest
 from runmeter.testing import capture
 from tests.support.server import RUNMETER, environment
 
+# It decodes with the server's own code, which needs Python 3.11.
+collect_ignore = ["test_containment.py"] if sys.version_info < (3, 11) else []
+
 
 class Host:
     """A job's machine: a home of its own, and a token for the shared server. JOB is the job's name."""

@@ -40,7 +40,7 @@ def shipped(captured):
     """What a server would store, and the dead letters from the client."""
     captured.spool.seal()
     letters = []
-    payloads = [payload for one in captured.spool.sealed for _, payload in pack(one, "json", letters)]
+    payloads = [payload for segment in captured.spool.sealed for _, payload in pack(segment, "json", letters)]
     return decode(inputs(payloads)), letters
 
 
@@ -114,12 +114,12 @@ def test_no_value_reaches_the_job_or_costs_another_event(calls):
         run.failure("the end")
 
     batch, letters = shipped(captured)
-    assert not batch.refusals
+    assert not batch.dead_letters
     assert not letters or any(kind in ODD for _, (kind, _) in calls)
     assert {f"after {number}" for number in range(len(calls))} <= set(batch.events["message"])
     kinds = batch.events["kind"].to_list()
-    assert [kinds.count(f"{one}_start") for one in ("run", "step")] == [
-        kinds.count(f"{one}_end") for one in ("run", "step")
+    assert [kinds.count(f"{kind}_start") for kind in ("run", "step")] == [
+        kinds.count(f"{kind}_end") for kind in ("run", "step")
     ]
     assert (captured.run("job").status, captured.run("job").message) == ("failure", "the end")
 
@@ -171,7 +171,7 @@ def test_a_stage_that_raises_for_one_event_costs_that_event(stage, chosen, error
     batch, letters = shipped(captured)
     stored = repr(captured.events)
     assert [number for number in range(10) if f"thing {number};" not in stored] == [chosen]
-    assert "POISON" not in stored and not batch.refusals
+    assert "POISON" not in stored and not batch.dead_letters
     assert letters and all(error.__name__ in letter.reason for letter in letters)
     assert (captured.run().status, captured.run().steps) == (
         "failure",

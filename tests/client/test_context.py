@@ -20,14 +20,15 @@ def test_threads_and_reused_pool_threads_follow_the_step_that_gave_them_work(cap
 
 
 def test_concurrent_tasks_keep_their_own_runs(captured):
-    async def job(name, barrier):
+    async def job(name, mine, other):
         with runmeter.run(name), runmeter.step(f"in {name}"):
-            await barrier.wait()
+            mine.set()
+            await other.wait()
             await asyncio.to_thread(lambda: runmeter.log.info(name))
 
     async def both():
-        barrier = asyncio.Barrier(2)
-        await asyncio.gather(job("a", barrier), job("b", barrier))
+        a, b = asyncio.Event(), asyncio.Event()
+        await asyncio.gather(job("a", a, b), job("b", b, a))
 
     asyncio.run(both())
     assert [(run.header.parent_id, run.logs[0].step, run.logs[0].message) for run in captured.runs] == [

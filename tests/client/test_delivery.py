@@ -40,6 +40,23 @@ def test_with_kafka_down_events_wait_in_the_spool(host, gate):
     assert "3,002 events are pending" in done.stderr
 
 
+@pytest.mark.parametrize(("extra", "library"), [("kafka", "confluent_kafka"), ("avro", "fastavro")])
+def test_without_an_extra_events_wait_in_the_spool_until_it_is_installed(host, request, extra, library):
+    if extra == "kafka":
+        host.server = request.getfixturevalue("kafka_server")
+    host.settings |= {"KAFKA": request.getfixturevalue("kafka")} if extra == "kafka" else {"FORMAT": "avro"}
+
+    done = host.python(
+        f"\n    sys.modules[{library!r}] = None{JOB}    print(runmeter.flush(600))", EXIT_WAIT=600
+    )
+
+    [line] = done.stderr.splitlines()
+    assert (done.stdout, f"pip install '.[{extra}]'" in line, host.rows(COUNTS)) == (b"False\n", True, [])
+    assert host.python("runmeter.start('other').success()").stderr == ""
+    eventually(lambda: host.rows(COUNTS), WHOLE)
+    assert host.spooled() == []
+
+
 def test_after_an_outage_the_next_job_ships_the_backlog(host, gate):
     [line] = host.python(JOB, **USUAL).stderr.splitlines()
     assert "3,002 events are pending" in line
@@ -68,7 +85,9 @@ def test_concurrent_shippers_deliver_all_that_a_killed_job_had_logged(host, gate
 
 def test_a_silent_server_is_remembered_and_forgotten_when_it_answers(host, gate):
     gate.hang()
-    first = host.python(JOB + "    runmeter.flush(1000)", **USUAL)
+    first = host.python(
+        f"\n    runmeter._delivery.shipper._SILENT_S = 1.1{JOB}    runmeter.flush(1000)", **USUAL
+    )
     assert "3,002 events are pending (no answer" in first.stderr
     host.python("runmeter.start(JOB).success()\nassert not runmeter.flush(1000)", **USUAL)
     gate.open()

@@ -114,6 +114,39 @@ def test_a_jobs_own_signal_handler_is_left_in_charge(host):
     assert (host.rows("status"), host.rows("message", "logs")) == ([("success",)], [("handled",)])
 
 
+def test_importing_installs_no_hook(host):
+    host.python("""
+        import atexit, importlib
+        hooks = []
+        def note(*_, **__):
+            hooks.append(sys._getframe(1).f_globals["__name__"])
+        atexit.register = os.register_at_fork = note
+        for name in [name for name in sys.modules if name.startswith("runmeter")]:
+            del sys.modules[name]
+        runmeter = importlib.import_module("runmeter")
+        runmeter.task, runmeter.replay, runmeter.LogHandler, runmeter.log.info("outside any run")
+        assert not [name for name in hooks if name.startswith("runmeter")], hooks
+        assert not runmeter._recording.runs.observers
+    """)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "atexit.register(lambda: run.success())\nrun = runmeter.start(JOB)",
+        "run = runmeter.start(JOB)\natexit.register(run.success)",
+    ],
+)
+def test_the_jobs_exit_handlers_may_end_its_run(host, code):
+    assert (host.python(f"import atexit\n{code}").stderr, host.rows("status")) == ("", [("success",)])
+
+
+def test_a_first_run_may_begin_in_an_exit_handler(host):
+    host.python("import atexit\natexit.register(lambda: runmeter.start(JOB).success())")
+    host.flush()  # some Pythons start no thread during the exit
+    assert host.rows("status") == [("success",)]
+
+
 def test_four_lines_and_a_dotenv_file_record_a_script(host):
     settings = host.settings | {"PROJECT": "billing", "EXIT_WAIT": 60}
     (host.folder / ".env").write_text(
@@ -126,7 +159,8 @@ def test_four_lines_and_a_dotenv_file_record_a_script(host):
 
 def test_a_running_job_publishes_its_meters_and_a_heartbeat(host):
     host.start_python("""
-        runmeter._recording.lifetime.HEARTBEAT_S = 3
+        runmeter._recording.lifetime.HEARTBEAT_S = 1
+        runmeter._recording.lifetime.PUBLISH_METERS_S = 0.1
         with runmeter.run(JOB) as run:
             run.meter("rows").add(5)
             print("ready")

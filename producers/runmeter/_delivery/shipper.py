@@ -7,12 +7,15 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from runmeter._delivery import segments
 from runmeter._delivery.spool import Sealed, Spool
-from runmeter._delivery.uploader import SegmentUploader
 from runmeter._process import background
 from runmeter_common.settings import Settings
+
+if TYPE_CHECKING:
+    from runmeter._delivery.uploader import SegmentUploader
 
 LINGER_S = 0.15
 MAX_BACKOFF_S = 15
@@ -152,6 +155,8 @@ class Shipper:
                 pass
 
     def _ship_all(self) -> None:
+        from runmeter._delivery.uploader import SegmentUploader  # see `spool_for`, which loads it
+
         first = self._uploader is None
         self._uploader = self._uploader or SegmentUploader(self.settings, self.folder)
         self.lacks_extra = False
@@ -183,7 +188,7 @@ class Shipper:
                 self.trouble, seal_at = "", time.monotonic() + 1
                 self.spool.seal()
 
-    def _ship_others(self, uploader: SegmentUploader) -> Iterator[bool]:
+    def _ship_others(self, uploader: "SegmentUploader") -> Iterator[bool]:
         """A batch at each step. Newest first: what this job's workers left matters more than a backlog."""
         names = reversed(segments.names(self.folder))
         for is_backlog, group in groupby(names, lambda name: name < self._first_name):

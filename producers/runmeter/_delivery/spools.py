@@ -9,7 +9,6 @@ from pathlib import Path
 from runmeter._delivery import segments
 from runmeter._delivery.shipper import Shipper
 from runmeter._delivery.spool import Spool
-from runmeter._delivery.uploader import load_code
 from runmeter_common.diagnostics import never_raise, warn_once
 from runmeter_common.extras import MissingExtra
 from runmeter_common.settings import SettingError, Settings
@@ -38,6 +37,8 @@ def spool_for(settings: Settings) -> Spool:
         # On the job's thread. Imports in the background would race with its forks, its closing of
         # descriptors and its change of user.
         with never_raise("prepare to ship events"):
+            from runmeter._delivery.uploader import load_code  # too slow for `import runmeter`
+
             try:
                 load_code(settings)
             except MissingExtra as error:

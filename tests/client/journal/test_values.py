@@ -5,7 +5,7 @@ import enum
 import json
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from runmeter._journal.fingerprints import UNKNOWN, of_value
 from runmeter._journal.results import Unstorable, decode, encode
+from runmeter_common.clock import UTC
 
 built = []
 
@@ -41,7 +42,7 @@ class Point(NamedTuple):
     y: int = 0
 
 
-class Colour(enum.StrEnum):
+class Colour(str, enum.Enum):
     RED = "red"
 
 
