@@ -150,7 +150,7 @@ def compare(options, url):
     for _ in range(options.repeats):  # in turn, so that a slow spell of the disk falls on all
         for name in CONTENDERS:
             samples[name].append(measure(name, options.tasks, options.folder, url))
-    walls = {name: statistics.median(one["wall"] for one in found) for name, found in samples.items()}
+    walls = {name: statistics.median(sample["wall"] for sample in found) for name, found in samples.items()}
     print(f"{options.tasks:,} tasks in a row; median and range of {options.repeats} runs\n")
     print("| | µs a task | CPU µs a task | Times runmeter's |\n|---|---|---|---|")
     for name, found in samples.items():

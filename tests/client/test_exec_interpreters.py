@@ -35,7 +35,9 @@ SCRIPTS = [
 ]
 
 
-@pytest.mark.parametrize(("starter", "suffix", "code", "error"), SCRIPTS, ids=[one[0] for one in SCRIPTS])
+@pytest.mark.parametrize(
+    ("starter", "suffix", "code", "error"), SCRIPTS, ids=[script[0] for script in SCRIPTS]
+)
 def test_a_failing_script(host, starter, suffix, code, error):
     name = f"{host.job}.{suffix}"
     (host.folder / name).write_text(code)

@@ -172,7 +172,7 @@ def test_requests_shrink_to_what_a_proxy_allows_and_doctor_shows_what_cannot_pas
     assert ["only the start" in reason for reason in job.dead_letters()] == [True]
 
     said = host.run([*RUNMETER, "doctor", "--format", "json"], **job.settings.values).stdout
-    [finding] = [one for one in json.loads(said) if one["check"] == "spool"]
+    [finding] = [row for row in json.loads(said) if row["check"] == "spool"]
     assert finding["status"] == "warning"
     assert "1 dead letter(s)" in finding["detail"]
     assert "413" in finding["detail"]

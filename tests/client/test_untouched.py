@@ -24,9 +24,9 @@ STATE = """
         threading.Thread, subprocess.Popen, multiprocessing.process.BaseProcess, multiprocessing.pool.Pool,
         ProcessPoolExecutor, ThreadPoolExecutor]
     def functions():
-        return {(owner, name): one for owner in OWNERS for name, one in vars(owner).items() if callable(one)}
+        return {(owner, name): now for owner in OWNERS for name, now in vars(owner).items() if callable(now)}
     def changed(before):
-        return [key[1] for key, one in functions().items() if before.get(key, one) is not one]
+        return [key[1] for key, now in functions().items() if before.get(key, now) is not now]
     def state():
         print([signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)])
         print(signal.set_wakeup_fd(-1), signal.pthread_sigmask(signal.SIG_BLOCK, []))
@@ -171,7 +171,7 @@ JOBS = {
             os.dup2(file.fileno(), number)
         signal.raise_signal(signal.SIGUSR1)
         run.log.info("after")
-    print(os.fstat(file.fileno()).st_size, all(os.fstat(one) for one in range(file.fileno(), number + 1)))
+    print(os.fstat(file.fileno()).st_size, all(os.fstat(fd) for fd in range(file.fileno(), number + 1)))
     """,
     ),
     "forks": (

@@ -42,7 +42,7 @@ class Point(NamedTuple):
     y: int = 0
 
 
-class Colour(str, enum.Enum):
+class Colour(getattr(enum, "StrEnum", enum.Enum)):
     RED = "red"
 
 
