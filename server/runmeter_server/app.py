@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Lifespan
 
-from runmeter_common.settings import Settings
+from runmeter_common.settings import SettingError, Settings
 from runmeter_server import dashboard, read_api
 from runmeter_server.admin.routes import AdminApi
 from runmeter_server.gateway.batcher import RequestBatcher
@@ -28,14 +28,13 @@ from runmeter_web.problems import EXPECTED, describe
 
 
 def create_app() -> ASGIApp:
-    """For `uvicorn --factory runmeter_server.app:create_app`, from the RUNMETER_* settings.
-
-    It is also a worker unless others can be, which takes Kafka and a ClickHouse server.
-    """
+    """What `runmeter serve` serves, for `uvicorn --factory runmeter_server.app:create_app`."""
     settings = Settings.load()
+    if settings.kafka and not settings.clickhouse:
+        raise SettingError("workers cannot share an embedded store: set RUNMETER_CLICKHOUSE")
     warehouse, tokens = Warehouse(settings), Tokens(settings)
     prepare(settings, warehouse, wait=False)  # uvicorn heeds no signal while this runs
-    services = Services(settings, warehouse, worker=warehouse.embedded or not settings.kafka, gateway=True)
+    services = Services(settings, warehouse, worker=not settings.kafka, gateway=True)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

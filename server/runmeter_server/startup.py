@@ -26,7 +26,7 @@ def prepare(settings: Settings, warehouse: Warehouse, *, wait: bool = True) -> N
     warehouse.redirect_temp_files()
     load_config(settings)  # a mistake in it should not wait for an outage to end
 
-    def is_outage(error: Exception) -> bool:
+    def is_outage(error: BaseException) -> bool:
         if isinstance(error, KafkaException | WarehouseError):
             service = "Kafka" if isinstance(error, KafkaException) else "ClickHouse"
             log.warning("waiting for %s: %s", service, error)

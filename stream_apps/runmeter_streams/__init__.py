@@ -1,4 +1,4 @@
-"""Decode, fold and store events: the workers and the HTTP gateway."""
+"""The pipeline: consume, decode, fold and write events."""
 
 import os
 

@@ -4,8 +4,6 @@ Every operation is a min, a max or a set, as in the tables that the rows are mer
 So it does not matter how events are batched, ordered or repeated.
 """
 
-from collections.abc import Mapping
-
 import polars as pl
 import pyarrow as pa
 from polars import col
@@ -26,9 +24,9 @@ _ORDER = pl.coalesce("order", "seq").alias("order")
 # Greatest for the first arrival of an emitter's latest event. Where seq is a hash, arrival stands in for it.
 _LATENESS = pl.when(col("emitter") == 0).then("received_at").otherwise("seq")
 _HEARD = _LATENESS.cast(pl.Int128) * 10**18 - col("received_at")
-# The fields of each tuple, with what stands in where there is no value.
-_ENDING = {"order": -(2**63), "ts": 0, "status": "", "duration_us": -1, "message": ""}
-_FIRST_ERROR = {"ts": 2**63 - 1, "order": 0, "message": ""}
+Blanks = dict[str, int | str]  # the fields of a tuple, with what stands in where there is no value
+_ENDING: Blanks = {"order": -(2**63), "ts": 0, "status": "", "duration_us": -1, "message": ""}
+_FIRST_ERROR: Blanks = {"ts": 2**63 - 1, "order": 0, "message": ""}
 
 
 def fold(batch: Batch) -> dict[str, pa.Table]:
@@ -131,7 +129,7 @@ def _extreme(
     return groups.agg(chosen, *facts).with_columns(pl.struct(fields).alias(name)).drop(fields)
 
 
-def _or_blank(name: str, blanks: Mapping[str, int | str]) -> pl.Expr:
+def _or_blank(name: str, blanks: Blanks) -> pl.Expr:
     return pl.struct(col(name).struct[field].fill_null(blank) for field, blank in blanks.items()).alias(name)
 
 

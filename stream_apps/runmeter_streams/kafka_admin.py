@@ -29,7 +29,7 @@ from runmeter_sources.registry import SOURCES
 log = logging.getLogger(__name__)
 
 Partition = tuple[str, int]
-Left = Callable[[], float]  # the seconds that the next request may take
+TimeLeft = Callable[[], float]  # the seconds that the next request may take
 T = TypeVar("T")
 
 TIMEOUT_S = 10
@@ -69,14 +69,14 @@ _PAUSE_S = 0.1
 
 
 class KafkaAdmin:
-    """Methods ride out passing errors, and raise KafkaException when there is no answer within `timeout`."""
+    """Methods retry RETRIABLE_ERRORS, and raise KafkaException when there is no answer within `timeout`."""
 
     def __init__(self, settings: Settings, timeout: float = TIMEOUT_S) -> None:
         self.timeout = timeout
         self.config: dict[str, Any] = {"log_level": 0, **(settings.kafka or {})}
-        self.troubles: dict[int, KafkaError] = {}
-        troubles = self.troubles  # a callback that held `self` would keep the client alive for ever
-        note: dict[str, Any] = {"error_cb": lambda error: troubles.update({error.code(): error})}
+        self.errors: dict[int, KafkaError] = {}
+        errors = self.errors  # a callback that held `self` would keep the client alive for ever
+        note: dict[str, Any] = {"error_cb": lambda error: errors.update({error.code(): error})}
         self.client = kafka_client(AdminClient, {**self.config, **note})
 
     def cluster(self) -> ClusterMetadata:
@@ -114,7 +114,8 @@ class KafkaAdmin:
     def has_members(self, group: str) -> bool:
         return self._retrying(partial(self._has_members, group))
 
-    def _retrying(self, ask: Callable[[Left], T]) -> T:
+    def _retrying(self, ask: Callable[[TimeLeft], T]) -> T:
+        """Without stamina, which a job host that runs `runmeter doctor` does not have."""
         deadline = time.monotonic() + self.timeout
         while True:
             try:
@@ -124,20 +125,20 @@ class KafkaAdmin:
                     raise
             time.sleep(_PAUSE_S)
 
-    def _cluster(self, left: Left) -> ClusterMetadata:
+    def _cluster(self, left: TimeLeft) -> ClusterMetadata:
         try:
             cluster: ClusterMetadata = self.client.list_topics(timeout=left())
         except KafkaException as error:
             # Only the callback hears the cause, such as a refused password or certificate.
             self.client.poll(0)
-            self.troubles.pop(KafkaError._ALL_BROKERS_DOWN, None)
-            raise KafkaException(next(iter(self.troubles.values()), error.args[0])) from error
+            self.errors.pop(KafkaError._ALL_BROKERS_DOWN, None)
+            raise KafkaException(next(iter(self.errors.values()), error.args[0])) from error
         finally:
             self.client.poll(0)
-            self.troubles.clear()
+            self.errors.clear()
         return cluster
 
-    def _create_missing(self, left: Left) -> list[str]:
+    def _create_missing(self, left: TimeLeft) -> list[str]:
         cluster = self._cluster(left)
         replicas = min(3, len(cluster.brokers))
         config = {
@@ -157,14 +158,14 @@ class KafkaAdmin:
                     raise
         return missing
 
-    def _ask_leaders(self, left: Left) -> None:
+    def _ask_leaders(self, left: TimeLeft) -> None:
         self._offsets(_led_partitions(self._cluster(left), list(_WANTED)), OffsetSpec.latest(), left)
 
-    def _topic_config(self, name: str, left: Left) -> dict[str, Any]:
+    def _topic_config(self, name: str, left: TimeLeft) -> dict[str, Any]:
         resource = ConfigResource(ResourceType.TOPIC, name)
         return dict(_answer(self.client.describe_configs([resource], request_timeout=left())[resource], left))
 
-    def _use_broker_clock(self, name: str, left: Left) -> None:
+    def _use_broker_clock(self, name: str, left: TimeLeft) -> None:
         """A broker makes a topic with its own defaults when a job publishes before the first start."""
         [(setting, value)] = _CLOCK.items()
         if self._topic_config(name, left)[setting].is_default:
@@ -172,7 +173,7 @@ class KafkaAdmin:
             resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
             _answer(self.client.incremental_alter_configs([resource], request_timeout=left())[resource], left)
 
-    def _committed(self, group: str, left: Left) -> dict[Partition, int]:
+    def _committed(self, group: str, left: TimeLeft) -> dict[Partition, int]:
         """Asked by a consumer that never joins: an admin client hangs or crashes when a coordinator moves."""
         partitions = self._consumed_partitions(left)
         asking: dict[str, Any] = {"group.id": group, "enable.auto.commit": False}
@@ -182,7 +183,7 @@ class KafkaAdmin:
             raise KafkaException(error)
         return {(answer.topic, answer.partition): answer.offset for answer in answers if answer.offset >= 0}
 
-    def _has_members(self, group: str, left: Left) -> bool:
+    def _has_members(self, group: str, left: TimeLeft) -> bool:
         self._committed(group, left)  # until its coordinator has loaded it, a group is in no broker's list
         listing = _answer(self.client.list_consumer_groups(request_timeout=left()), left)
         states = [listed.state.name for listed in listing.valid if listed.group_id == group]
@@ -190,17 +191,17 @@ class KafkaAdmin:
             raise KafkaException(listing.errors[0])
         return bool(set(states) - {"EMPTY", "DEAD"})
 
-    def _consumed_partitions(self, left: Left) -> list[TopicPartition]:
+    def _consumed_partitions(self, left: TimeLeft) -> list[TopicPartition]:
         cluster = self._cluster(left)
         return _led_partitions(cluster, [name for name in cluster.topics if re.match(CONSUMED, name)])
 
-    def _spans(self, left: Left) -> dict[Partition, tuple[int, int]]:
+    def _spans(self, left: TimeLeft) -> dict[Partition, tuple[int, int]]:
         partitions = self._consumed_partitions(left)
         starts = self._offsets(partitions, OffsetSpec.earliest(), left)
         ends = self._offsets(partitions, OffsetSpec.latest(), left)
         return {at: (starts[at], end) for at, end in ends.items()}
 
-    def _offsets(self, asked: list[TopicPartition], spec: OffsetSpec, left: Left) -> dict[Partition, int]:
+    def _offsets(self, asked: list[TopicPartition], spec: OffsetSpec, left: TimeLeft) -> dict[Partition, int]:
         answers = self.client.list_offsets(dict.fromkeys(asked, spec), request_timeout=left())
         offsets = {(at.topic, at.partition): _answer(answer, left).offset for at, answer in answers.items()}
         if any(offset < 0 for offset in offsets.values()):  # how librdkafka reports a request that failed
@@ -217,7 +218,7 @@ def _led_partitions(cluster: ClusterMetadata, names: list[str]) -> list[TopicPar
     return [TopicPartition(name, number) for name in names for number in cluster.topics[name].partitions]
 
 
-def _answer(future: Future[Any], left: Left) -> Any:
+def _answer(future: Future[Any], left: TimeLeft) -> Any:
     """A request that meets a broker's restart may never be answered."""
     try:
         return future.result(left() + 1)

@@ -3,6 +3,8 @@
 import signal
 import sys
 
+import psutil
+
 from tests.support.samples import a_run
 from tests.support.server import Process, Server, eventually
 from tests.support.store import rows
@@ -33,6 +35,10 @@ def test_faust_runs_a_worker(tmp_path, kafka, clickhouse, remote_store, unique):
         Server(tmp_path).send(a_run(unique), KAFKA=kafka)
         query = f"SELECT events_received FROM runs WHERE run_id = '{unique}'"
         eventually(lambda: rows(remote_store, query), [(9,)])
+        sockets = psutil.Process(worker.process.pid).net_connections()
+        assert psutil.CONN_LISTEN not in {
+            socket.status for socket in sockets
+        }  # Faust's own web server is off
         assert worker.stop(signal.SIGTERM) == 0
         assert "Traceback" not in worker.output
     finally:

@@ -105,7 +105,7 @@ class AvroColumns:
         for prefix, reader in READERS.items():
             if inputs := [index for index, payload in unread.items() if payload.startswith(prefix)]:
                 messages, problems = reader.read([unread[index] for index in inputs])
-                for position in reversed(problems):
+                for position in sorted(problems, reverse=True):
                     index = inputs.pop(position)
                     bad.append((index, problems[position], unread[index]))
                 if inputs:

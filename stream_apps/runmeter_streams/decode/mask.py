@@ -14,10 +14,10 @@ from runmeter_streams.decode.batch import Batch
 _IS_SUMMARY = col("kind") == "summary"
 _RECORD = ["run_id", "emitter", "label", "part"]
 # Equal for texts that differ only in numbers that stand alone and are as long. No rule reads their values.
-_APART_FROM_NUMBERS = {
-    "layout": col("text").str.replace_many(list("123456789"), ["0"] * 9),
-    "words": col("text").str.replace_all(r"[ =#(][1-9][0-9]*(?-u:\b)", " "),
-}
+_APART_FROM_NUMBERS = (
+    col("text").str.replace_many(list("123456789"), ["0"] * 9).alias("layout"),
+    col("text").str.replace_all(r"[ =#(][1-9][0-9]*(?-u:\b)", " ").alias("words"),
+)
 
 Changes = dict[int, str]  # masked texts, by row
 
@@ -64,9 +64,8 @@ def _suspects(texts: pl.Series, height: int) -> Iterable[tuple[list[int], list[s
     if positions.is_empty():
         return ()
     suspects = pl.DataFrame({"position": positions, "text": texts[positions]})
-    groups = suspects.group_by(column=col("position") // height, **_APART_FROM_NUMBERS).agg(
-        "position", "text"
-    )
+    column = (col("position") // height).alias("column")
+    groups = suspects.group_by(column, *_APART_FROM_NUMBERS).agg("position", "text")
     return zip(groups["position"].to_list(), groups["text"].to_list(), strict=True)
 
 

@@ -57,6 +57,8 @@ def _first_broken(rules: Mapping[str, pl.Expr]) -> pl.Expr:
 
 
 class Rules:
+    """`broken_when` gives each rule's reason and the rows that break it."""
+
     def __init__(self, broken_when: Mapping[str, pl.Expr]) -> None:
         self.by_column = [(rule.meta.output_name(), rule) for rule in broken_when.values()]
         self.reason = _first_broken(broken_when).alias("reason")

@@ -61,12 +61,12 @@ def _write(batch: Batch, warehouse: Warehouse, keep_dead_letters: bool = True) -
             warehouse.insert(
                 "refusals", tombstones.unerased_dead_letters(_dead_letter_rows(batch)).to_arrow()
             )
-        for table, rows in _rows(batch, warehouse):
+        for table, rows in _folded(batch, warehouse):
             warehouse.insert(table, rows)
 
 
-def _rows(batch: Batch, warehouse: Warehouse) -> Iterator[tuple[str, pa.Table]]:
-    """With their tables, in the order of writing. The batch keeps its events, which are what was accepted."""
+def _folded(batch: Batch, warehouse: Warehouse) -> Iterator[tuple[str, pa.Table]]:
+    """Each table's rows, in the order of writing. The batch keeps its events, which are what was accepted."""
     events, lesser_versions = settle_repeats(batch, warehouse)
     settled = replace(batch, events=events)
     yield from fold(huge_count_warnings(settled)).items()

@@ -7,8 +7,7 @@ from runmeter_schemas.events import TIMEZONE_CLASH
 from runmeter_sources.zone_clash import CLASH
 from runmeter_streams.decode.batch import Batch
 from runmeter_warehouse.connection import Warehouse
-
-_IDS_A_QUERY = 400  # a server takes a parameter of 128 kB at most
+from runmeter_warehouse.tables import parameter_lists
 
 
 def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
@@ -17,11 +16,10 @@ def refuse_other_timezones(batch: Batch, warehouse: Warehouse) -> None:
     zones = zoned["timezone"].unique()
     if zones.is_empty() or (len(zones) == 1 and not warehouse.query("stored_timezones", other_than=zones[0])):
         return
-    ids = zoned["run_id"].unique().to_list()
     stored = {
         row["run_id"]: row["timezone"]
-        for start in range(0, len(ids), _IDS_A_QUERY)
-        for row in warehouse.query("run_timezones", run_ids=ids[start : start + _IDS_A_QUERY])
+        for ids in parameter_lists(zoned["run_id"].unique())
+        for row in warehouse.query("run_timezones", run_ids=ids)
     }
     first = dict(zoned.unique("run_id", keep="first").select("run_id", "timezone").iter_rows())
     kept = col("run_id").replace_strict(first | stored, default=None, return_dtype=pl.String)
