@@ -3,6 +3,7 @@
 import http.client
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
@@ -148,8 +149,8 @@ def replay(rig):
         asked = rig.admin.client.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, starts)])
         return not any(one.error for one in asked[group].result().topic_partitions)
 
-    for worker in rig.workers:
-        worker.stop(signal.SIGTERM)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda worker: worker.stop(signal.SIGTERM), rig.workers))
     eventually(lambda: rig.ask_kafka(rewind))
     assert not any(rig.ask_kafka(rig.admin.committed_offsets).values())
     for worker in rig.workers:

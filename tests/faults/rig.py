@@ -125,6 +125,7 @@ class Rig:
         site = Site(self.folder / "server", stack, **kafka, KAFKA_GROUP_ID=GROUP)
         self.sites = [site]
         settings = site.gateway.own_settings | {"KAFKA_SESSION_TIMEOUT_MS": SESSION_S * 1000}
+        settings["KAFKA_HEARTBEAT_INTERVAL_MS"] = 300  # how soon a worker hears of a rebalance
         for number in range(WORKERS):
             self.workers.append(worker := Worker(self.folder / f"worker-{number}", **settings))
             stack.callback(worker.start().kill)

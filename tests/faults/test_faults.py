@@ -39,6 +39,7 @@ def trials():
             trial.terminate()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("mode", MODES)
 def test_nothing_is_lost_or_counted_twice(trials, mode):

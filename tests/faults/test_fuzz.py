@@ -13,9 +13,9 @@ import runmeter
 from runmeter._delivery.packing import pack
 from runmeter._delivery.spool import Spool
 from runmeter._exec.directives import OutputRecorder
-from runmeter._exec.lines import MARK
+from runmeter._exec.lines import DIRECTIVE
 from runmeter._recording.emitter import Emitter
-from runmeter._recording.failures import Verdict
+from runmeter._recording.failures import Ending
 from runmeter.testing import capture
 from runmeter_schemas.codec import FRAMES_TYPE, join_frames
 from runmeter_schemas.events import Event, Message, RunHeader
@@ -23,6 +23,8 @@ from runmeter_server.gateway.bodies import split_events
 from runmeter_streams.decode.decoder import decode
 from runmeter_streams.fold import fold
 from tests.support.store import inputs
+
+pytestmark = pytest.mark.slow
 
 TS = 1_799_028_000_000_000
 FORMATS = st.sampled_from(["json", "avro"])
@@ -112,17 +114,19 @@ WORDS = st.text(max_size=5) | st.sampled_from(
     ]
 )
 VERBS = st.sampled_from(["step", "end", "meter", "meter rows", "summary", "summary a", "warning", ""])
-MARKED = st.tuples(VERBS, st.lists(WORDS, max_size=3)).map(lambda line: MARK + " ".join([line[0], *line[1]]))
+DIRECTIVES = st.tuples(VERBS, st.lists(WORDS, max_size=3)).map(
+    lambda line: DIRECTIVE + " ".join([line[0], *line[1]])
+)
 
 
 @settings(max_examples=80)
-@given(st.lists(MARKED, max_size=12))
-def test_no_marked_line_stops_the_reader_or_makes_an_event_that_is_refused(lines):
+@given(st.lists(DIRECTIVES, max_size=12))
+def test_no_directive_stops_the_reader_or_makes_an_event_that_is_refused(lines):
     with capture() as captured:
         with runmeter.run("marked") as run:
             recorder = OutputRecorder(run)
             recorder.reader_of("stdout")([*lines, "the last line"])
-            recorder.end(Verdict("success"))
+            recorder.end(Ending("success"))
         events = captured.events
 
     kinds = Counter(event.kind for event in events)

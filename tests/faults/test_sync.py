@@ -36,6 +36,7 @@ def traced(tmp_path):
     server.kill()
 
 
+@pytest.mark.slow
 def test_each_file_of_each_table_is_synced_before_the_answer(traced):
     assert traced.request("/api/v1/events", EVENTS)[0] == 422
     trace = traced.home / "trace"

@@ -4,12 +4,14 @@ import signal
 import sys
 
 import psutil
+import pytest
 
 from tests.support.samples import a_run
 from tests.support.server import Process, Server, eventually
 from tests.support.store import rows
 
 
+@pytest.mark.slow
 def test_uvicorn_serves_the_gateway_the_api_the_pages_and_the_watch(tmp_path):
     server = Server(tmp_path, "--factory", "runmeter_server.app:create_app")
     server.program = [sys.executable, "-m", "uvicorn"]

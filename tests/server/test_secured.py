@@ -17,6 +17,8 @@ from runmeter_schemas import topics
 from tests.support.clickhouse_front import ClickHouseFront
 from tests.support.server import Process, Server, eventually
 
+pytestmark = pytest.mark.slow
+
 USERS = {"writer": "w/r@ite-Secret1", "reader": "read-Secret2"}
 KAFKA_PASSWORD = "kafka-Secret3"
 JOB = "import runmeter; runmeter.start('{}').success()"

@@ -5,6 +5,7 @@ import os
 import time
 
 import msgspec
+import pytest
 from confluent_kafka import Producer
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -138,6 +139,7 @@ DAMAGE = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(

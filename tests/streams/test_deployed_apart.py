@@ -2,6 +2,7 @@
 
 import signal
 import time
+from itertools import chain
 
 from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
@@ -9,6 +10,7 @@ from runmeter_streams.kafka_admin import KafkaAdmin
 from tests.support.server import eventually
 
 NOW = time.time_ns() // 1000
+QUICK_REBALANCE = {"KAFKA_SESSION_TIMEOUT_MS": 6000, "KAFKA_HEARTBEAT_INTERVAL_MS": 300}
 
 
 def counting_run(run_id, job, lines):
@@ -27,16 +29,16 @@ def totals(job):
 
 
 def test_killing_workers_mid_stream_loses_and_doubles_nothing(launch, kafka, clickhouse, unique):
-    shared = {"KAFKA": kafka, "CLICKHOUSE": clickhouse, "KAFKA_SESSION_TIMEOUT_MS": 6000}
+    shared = {"KAFKA": kafka, "CLICKHOUSE": clickhouse, **QUICK_REBALANCE}
     # Started together, so that they also race to migrate.
     first, second, server = (launch(name, wait=False, **shared) for name in ("worker", "worker", "serve"))
     for process in (first, second, server):
         process.wait_until_ready()
 
     def publish(numbers):
-        for n in numbers:
-            messages = counting_run(f"{unique}-{n}", unique, 250)
-            server.send(*messages, format="avro" if n % 2 else "json", KAFKA=kafka)
+        for format, some in ("json", numbers[::2]), ("avro", numbers[1::2]):
+            runs = (counting_run(f"{unique}-{n}", unique, 250) for n in some)
+            server.send(*chain(*runs), format=format, KAFKA=kafka)
 
     publish(range(20))
     eventually(lambda: server.rows(f"SELECT 1 FROM runs WHERE job = '{unique}'"))
@@ -49,7 +51,7 @@ def test_killing_workers_mid_stream_loses_and_doubles_nothing(launch, kafka, cli
 
 def test_nothing_is_committed_until_every_table_is_written(launch, kafka, clickhouse_front, unique):
     store = f"{clickhouse_front.url}/{unique}"
-    shared = {"KAFKA": kafka, "CLICKHOUSE": store, "KAFKA_GROUP_ID": unique, "KAFKA_SESSION_TIMEOUT_MS": 6000}
+    shared = {"KAFKA": kafka, "CLICKHOUSE": store, "KAFKA_GROUP_ID": unique, **QUICK_REBALANCE}
     server = launch("up", **shared)
     admin = KafkaAdmin(Settings({"KAFKA": kafka}), timeout=90)
     server.send(*counting_run(f"{unique}-a", unique, 10))
@@ -74,7 +76,7 @@ def test_nothing_is_committed_until_every_table_is_written(launch, kafka, clickh
 
 
 def test_a_worker_rejoins_after_an_outage_longer_than_kafka_waits(launch, kafka, clickhouse_front, unique):
-    brief = {"KAFKA_SESSION_TIMEOUT_MS": 6000, "KAFKA_MAX_POLL_INTERVAL_MS": 6000}
+    brief = {**QUICK_REBALANCE, "KAFKA_MAX_POLL_INTERVAL_MS": 6000}
     store = f"{clickhouse_front.url}/{unique}"
     server = launch("up", KAFKA=kafka, CLICKHOUSE=store, KAFKA_GROUP_ID=unique, **brief)
     admin = KafkaAdmin(Settings({"KAFKA": kafka}), timeout=90)

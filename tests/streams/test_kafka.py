@@ -26,6 +26,8 @@ from tests.support.samples import a_run
 from tests.support.server import eventually
 from tests.support.store import inputs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):

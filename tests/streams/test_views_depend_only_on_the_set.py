@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +16,7 @@ from tests.support.store import empty, put, rows
 UNSEEDED_CASES = int(os.environ.get("CASES", 0))  # from `make soak`
 
 
+@pytest.mark.slow
 @settings(max_examples=UNSEEDED_CASES or 20, derandomize=not UNSEEDED_CASES, phases=[Phase.generate])
 @given(chance=st.randoms(use_true_random=True))
 def test_every_view_equals_the_reference(warehouse, chance):

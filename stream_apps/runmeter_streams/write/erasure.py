@@ -54,9 +54,6 @@ def apply_retention(warehouse: Warehouse) -> None:
     apply_tombstones(warehouse)
 
 
-expire = apply_retention  # TRANSITION
-
-
 @contextmanager
 def without_erased(batch: Batch, warehouse: Warehouse) -> Iterator["Tombstones"]:
     """Write the batch inside this. An erasure that overtakes the write is done again afterwards."""
