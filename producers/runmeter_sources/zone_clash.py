@@ -11,10 +11,6 @@ from runmeter_sources.registry import SOURCES
 CLASH = "run {} is stored with its times read as {}, not {}. To correct it, use `runmeter import --replace`"
 
 
-def is_clash(reason: str) -> bool:
-    return reason.endswith(CLASH.rpartition("{}")[2])
-
-
 def in_zone(message: Message, name: str) -> Message:
     """The message as if its times had been read in this zone. Raises SettingError for an unknown zone."""
     run, wanted = message.run, Zone(name, "timezone").rules

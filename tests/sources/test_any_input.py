@@ -140,7 +140,7 @@ def test_a_flood_of_bad_rows_is_cut_short():
 
 def assert_storable(source, payload):
     items = list(translate(source, payload, Arrival("request", "key", 0, "UTC")))
-    refusals = decode(inputs([payload], source=source)).refusals
+    refusals = decode(inputs([payload], source=source)).dead_letters
     assert [one.reason for _, one in refusals] == [one.reason for one in items if isinstance(one, DeadLetter)]
     return items
 

@@ -15,7 +15,7 @@ from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import TIMEZONE_CLASH, DeadLetter, Message, RunHeader
 from runmeter_sources.importing.session import Options, Session, ZoneClash
 from runmeter_sources.parsing.translation import cause_of
-from runmeter_sources.zone_clash import CLASH, is_clash
+from runmeter_sources.zone_clash import CLASH
 
 BATCH_BYTES = 12 * 2**20
 BATCHES_IN_FLIGHT = 2
@@ -148,7 +148,7 @@ class SendingSession(Session):
 
     def _finish_oldest(self) -> None:
         for reason in self._result_of(self._in_flight.popleft()) or ():
-            if reason.code == TIMEZONE_CLASH or is_clash(reason):
+            if reason.code == TIMEZONE_CLASH:
                 raise ZoneClash(reason)
             self._count_as_refused()
             self.warn(f"the server refused an event: {reason}")

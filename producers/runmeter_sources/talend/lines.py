@@ -38,6 +38,7 @@ class TalendLines(LineReader):
         self._ends_log = re.compile(rf"[{separator}](?:-?\d+;*)? *$").search
         self._log: list[str] = []  # the lines of a log row, whose message may still go on
         self._log_line = 0
+        self._log_cells: list[str] = []  # of its first line
 
     def read(self, lines: list[str], stage: Stage) -> int:
         separator, stats, meter, log = self.separator, self.rows.stats, self.rows.meter, self._log
@@ -61,7 +62,7 @@ class TalendLines(LineReader):
                     meter(row)
                 elif width >= 11 and row[7].isdigit() and (not self.on_console or _ROW_START.match(line)):
                     log.append(line)
-                    self._log_line = self.line + index
+                    self._log_line, self._log_cells = self.line + index, row
                     continue
                 elif not self._read_irregular(line, row):
                     continue
@@ -108,25 +109,31 @@ class TalendLines(LineReader):
 
     def _close_log(self) -> None:
         """The message runs to the last line that ends with a code."""
-        log, separator = self._log, self.separator
+        log, separator, row = self._log, self.separator, self._log_cells
         last = 0
         if len(log) > 1:
             last = next(filter(self._is_closed, reversed(range(len(log)))), len(log) - 1)
-        record = "\n".join(log[: last + 1])
-        row = (_PADDING.sub(r"\1", record) if record.endswith(";") else record).split(separator, 10)
-        message, found, code = row.pop().rpartition(separator)
         try:
-            if not found:
-                raise BadRow("the log row ends before its code")
-            self.rows.log([*row, message, code])
+            if last or len(row) != len(LOGS) or not row[-1]:
+                row = _log_cells("\n".join(log[: last + 1]), separator)
+            self.rows.log(row)
             self.out.accepted += 1
         except Exception as error:
-            self.out.refuse_for(error, f"line {self._log_line}", record)
+            self.out.refuse_for(error, f"line {self._log_line}", "\n".join(log[: last + 1]))
         if len(log) > last + 1:
             for number, line in enumerate(log[last + 1 :], self._log_line + last + 1):
                 if not _DECORATION.match(line):
                     self.out.refuse(f"line {number}", _wrong_width(line.split(separator)), line)
         log.clear()
+
+
+def _log_cells(record: str, separator: str) -> list[str]:
+    """Split a log row whose message may hold separators and line breaks."""
+    row = (_PADDING.sub(r"\1", record) if record.endswith(";") else record).split(separator, 10)
+    message, found, code = row.pop().rpartition(separator)
+    if not found:
+        raise BadRow("the log row ends before its code")
+    return [*row, message, code]
 
 
 def _wrong_width(row: list[str]) -> str:
