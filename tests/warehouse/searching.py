@@ -12,15 +12,16 @@ _FRAME = struct.Struct("<16xBII")  # a checksum, the codec, and the sizes with t
 def columns_with(rows, text):
     """As `table.column`. `rows` runs a query."""
     tables = "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree'"
-    found = set()
+    searches = []
     for table, columns in rows(f"""
         SELECT table, groupArray(name) FROM system.columns
         WHERE database = currentDatabase() AND table IN ({tables}) AND default_kind != 'EPHEMERAL'
         GROUP BY table"""):
-        tests = ", ".join(f"countIf(position(toString(`{name}`), '{text}') > 0)" for name in columns)
-        [counts] = rows(f"SELECT {tests} FROM {table}")
-        found |= {f"{table}.{name}" for name, count in zip(columns, counts, strict=True) if count}
-    return found
+        names = [f"{table}.{name}" for name in columns]
+        values = ", ".join(f"toString(`{name}`)" for name in columns)
+        holding = f"arrayFilter((_, text) -> ifNull(position(text, '{text}') > 0, 0), {names}, [{values}])"
+        searches.append(f"SELECT DISTINCT arrayJoin({holding}) AS place FROM {table}")
+    return {place for (place,) in rows(" UNION ALL ".join(searches))}
 
 
 def files_with(folder, text):
