@@ -89,7 +89,9 @@ def main(runs, events_per_run, runs_per_day, same_span, lines, children, repeats
             ]
             times = list(zip(*rounds, strict=True))
             small, large = map(statistics.median, times)
-            cells = (f"{statistics.median(one):.0f} ({min(one):.0f} to {max(one):.0f})" for one in times)
+            cells = (
+                f"{statistics.median(taken):.0f} ({min(taken):.0f} to {max(taken):.0f})" for taken in times
+            )
             print(f"| {name} | {' | '.join(cells)} | {large / small:.2f} |", flush=True)
 
 

@@ -17,9 +17,7 @@ from clickhouse_connect.driver import Client
 
 from runmeter_common.settings import SettingError, Settings
 from runmeter_warehouse.catalog import named_query
-from runmeter_warehouse.errors import SetupError, StatementRefused
-from runmeter_warehouse.errors import WarehouseError as WarehouseError
-from runmeter_warehouse.errors import wrap_errors as wrap_errors
+from runmeter_warehouse.errors import SetupError, StatementRefused, WarehouseError, wrap_errors
 from runmeter_warehouse.write_guard import WriteGuard
 
 Row = dict[str, Any]

@@ -36,10 +36,3 @@ def write(warehouse: Warehouse, table: str, records: Sequence[object]) -> None:
         lines = msgspec.json.Encoder().encode_lines(records)
         with warehouse.writing(), warehouse.client() as client:
             client.raw_insert(table, insert_block=lines, settings=_WRITING, fmt="JSONEachRow")
-
-
-def drop_delivered(warehouse: Warehouse, destination: str, position: int) -> None:
-    with warehouse.altering(), warehouse.client() as client:
-        client.command(
-            "ALTER TABLE outbox DELETE WHERE destination = %s AND position <= %s", (destination, position)
-        )

@@ -160,7 +160,7 @@ def files():
             ],
         ),
     ]
-    return {f"{one['uid']}.json": json.dumps(one, indent=1) + "\n" for one in dashboards}
+    return {f"{board['uid']}.json": json.dumps(board, indent=1) + "\n" for board in dashboards}
 
 
 if __name__ == "__main__":

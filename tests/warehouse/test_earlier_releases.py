@@ -38,6 +38,7 @@ def assert_shows_the_same(release, sql):
         )
 
 
+@pytest.mark.slow
 def test_its_store_opens_and_its_spool_ships(release, tmp_path, warehouse):
     with tarfile.open(release / "store.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

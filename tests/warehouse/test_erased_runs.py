@@ -46,6 +46,7 @@ def stored(warehouse):
     }
 
 
+@pytest.mark.slow
 def test_the_whole_tree_goes_by_id_and_by_alias_and_so_do_late_children(warehouse):
     in_step = Message(RunHeader("top"), [Event(5, EARLIER, "step_start", "s", alias="of a step")], 7)
     put(
@@ -116,6 +117,7 @@ def test_another_job_that_shared_the_erased_id_goes_on(warehouse):
     assert rows(warehouse, "SELECT run_id, status FROM runs") == [("monday~second", "failure")]
 
 
+@pytest.mark.slow
 def test_replacing_lets_a_run_back_in_and_spares_its_children_and_dead_letters(warehouse):
     tree = [sent(RANDOM, alias="top"), sent("child", parent_alias="top")]
     put(warehouse, *tree, json.dumps({"run_id": RANDOM, "kind": "lgo"}).encode())

@@ -31,6 +31,7 @@ def tables_naming(warehouse, run_id):
 
 
 @pytest.mark.parametrize("run_id", ["gone", "1", 'it\'s \\ {x:String} %s "ü"\n', "nul\0byte"])
+@pytest.mark.slow
 def test_an_erased_run_leaves_every_table_and_a_replay_does_not_bring_it_back(warehouse, run_id):
     refused = [
         json.dumps({"run_id": run_id, "kind": "lgo"}).encode(),
@@ -55,6 +56,7 @@ def test_an_erased_run_leaves_every_table_and_a_replay_does_not_bring_it_back(wa
 
 
 @pytest.mark.parametrize("table", ["events", "step_folds", "meter_folds", "run_folds"])
+@pytest.mark.slow
 def test_an_erasure_that_overtakes_a_batch_still_wins(warehouse, monkeypatch, table):
     insert = warehouse.insert
 
@@ -92,6 +94,7 @@ def test_an_incident_that_quotes_an_erased_run_goes_whole(warehouse):
     assert rows(warehouse, "SELECT id FROM incident_records") == [("other",)]
 
 
+@pytest.mark.slow
 def test_erased_text_leaves_the_disk(warehouse):
     if not warehouse.embedded:
         pytest.skip("a server's disk cannot be seen from here")
@@ -148,6 +151,7 @@ def test_a_copy_that_arrives_after_its_record_was_erased_is_blanked(warehouse):
     assert columns_with(partial(rows, warehouse), "Zo") == set()
 
 
+@pytest.mark.slow
 def test_the_retention_of_changes_reaches_their_copies(warehouse):
     def replay():
         for run_id, age in ("old", 32), ("new", 29):
@@ -201,6 +205,7 @@ def test_retention_goes_by_arrival_and_survives_a_replay(warehouse, kind, query)
     assert sorted(left) == [("old", 1, 9, 40), ("wrong clock", 1, 9, 40)][kind == "runs" :]
 
 
+@pytest.mark.slow
 def test_rebuilding_mends_aggregates_and_leaves_runs_that_lost_events(warehouse, monkeypatch):
     monkeypatch.setattr(refold, "EVENTS_AT_ONCE", 4)
     put(warehouse, a_run("a"), a_run("b"), at=NOW)

@@ -77,6 +77,7 @@ def stored(request, warehouse):
     return {row["run_id"]: row for row in warehouse.select("SELECT * FROM runs")}
 
 
+@pytest.mark.slow
 def test_outlines_lists_and_trees_agree_with_the_views(stored, warehouse, reader):
     outlines = warehouse.select("SELECT * FROM run_outlines ORDER BY began_at DESC, run_id DESC")
     facts = {row["run_id"]: row for row in warehouse.select("SELECT * FROM run_facts")}

@@ -52,7 +52,3 @@ def read_dead_letters(warehouse: Warehouse, ids: Sequence[int] | None) -> Iterat
             )
             rows = list(answer.named_results())
         yield rows
-
-
-# Former names.
-count_refusals, latest_refusals, read_refusals = count_dead_letters, latest_dead_letters, read_dead_letters

@@ -41,9 +41,6 @@ class Reader:
         rows = (row for batch in batches for row in self.query(name, **{parameter: batch}))
         return Rows(rows, name, {parameter: batches[0] if batches else []})
 
-    ask = query  # Former name.
-    allowance = property(lambda self: self.budget)  # Former name.
-
     def find_run(self, text: str) -> str:
         """The id of the one run that `text` names: in full, by its job, by its tool's id, or by its start.
 

@@ -36,7 +36,7 @@ splitByChar('\n', replaceRegexpAll(JSONExtractRaw(coalesce(l.data, ''), 'outline
 arrayMap(
     piece -> multiIf(
         startsWith(piece, '#'), arrayStringConcat(t.records_of[substring(piece, 2)], ','),
-        startsWith(piece, '='), arrayStringConcat(arrayMap(one -> JSONExtractRaw(one, 1), t.records_of[substring(piece, 2)]), ','),
+        startsWith(piece, '='), arrayStringConcat(arrayMap(pair -> JSONExtractRaw(pair, 1), t.records_of[substring(piece, 2)]), ','),
         piece
     ),
     outline

@@ -1,4 +1,0 @@
-"""Former names."""
-
-# ruff: noqa
-from runmeter_warehouse.maintenance.record_copies import *
