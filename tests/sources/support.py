@@ -2,9 +2,14 @@
 
 import itertools
 import json
+import os
+import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from click.testing import CliRunner
+
+from runmeter_cli.main import main
 from runmeter_common.settings import Settings
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_sources.importing.inputs import read_all
@@ -28,6 +33,15 @@ class Collected(Session):
     def deliver(self, messages, refusals, origin):
         self.messages += messages
         self.refusals += refusals
+
+
+def run_import(server, *arguments, check=True, **settings):
+    """As `server.cli("import", ...)`, but in this process, which is much quicker."""
+    unset = dict.fromkeys(name for name in os.environ if name.startswith("RUNMETER_"))
+    arguments = ["import", *map(str, arguments)]
+    done = CliRunner().invoke(main, arguments, env=unset | server.env(**settings), catch_exceptions=False)
+    assert not check or done.exit_code == 0, done.output
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 class Store:

@@ -145,6 +145,7 @@ def assert_storable(source, payload):
     return items
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.data())
 def test_any_value_in_any_field_is_stored_or_refused_by_its_translator(data):
@@ -153,6 +154,7 @@ def test_any_value_in_any_field_is_stored_or_refused_by_its_translator(data):
     assert_storable(source, json.dumps(changed).encode())
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(list(TEXTS.values())), st.data())
 def test_damaged_text_never_raises(text, data):

@@ -32,6 +32,7 @@ from tests.sources.support import (
     lines,
     log,
     pipeline_row,
+    run_import,
 )
 
 
@@ -231,7 +232,7 @@ def test_any_text_size_and_time_is_stored_or_kept_as_a_dead_letter(server, tmp_p
         rows.append(make(f"{unique}-{number}", any_text(chance), any_time(chance)))
         rows.append(job_log("token={" + "é" * 300 + "}", script_name=f"{unique}-{number + 1}"))
     (path := tmp_path / "rows.jsonl").write_text(json_lines(*rows))
-    done = server.cli("import", path, "--timezone", "Pacific/Kiritimati", check=False)
+    done = run_import(server, path, "--timezone", "Pacific/Kiritimati", check=False)
     stored = {
         int(job.rpartition("-")[2])
         for (job,) in server.rows(f"SELECT job FROM runs WHERE job LIKE '{unique}-%'")

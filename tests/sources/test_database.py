@@ -4,7 +4,7 @@ import pytest
 
 from runmeter_sources.importing.database import Database
 from runmeter_sources.talend.rows import LOGS
-from tests.sources.support import job_log, lines, log, meter, pipeline_row, stat, transform
+from tests.sources.support import job_log, lines, log, meter, pipeline_row, run_import, stat, transform
 from tests.sources.test_follow import Recorder
 from tests.support.mariadb import AMC_TABLES, create_table, program, running_mariadb
 from tests.support.server import Process
@@ -51,9 +51,9 @@ def test_tables_are_found_by_their_columns(server, mariadb, cursor, unique, tmp_
     cursor.execute(f"CREATE TABLE `pipelines-logging` ({', '.join(definitions)})")
     insert(cursor, "pipelines-logging", list(snapshot.values()))
 
-    assert "8 rows read, 8 accepted" in server.cli("import", mariadb.url(unique)).stdout
+    assert "8 rows read, 8 accepted" in run_import(server, mariadb.url(unique)).stdout
     (path := tmp_path / "meter_file.txt").write_text(lines(*[meter(1, job=unique)] * 2))
-    assert "4 rows read" in server.cli("import", mariadb.url(unique), "--table", "amcmeter", path).stdout
+    assert "4 rows read" in run_import(server, mariadb.url(unique), "--table", "amcmeter", path).stdout
     assert server.rows(
         "SELECT source, any(duration_ms), any(warnings), sum(count) FROM runs JOIN meters USING run_id "
         f"WHERE job = '{unique}' GROUP BY 1 ORDER BY 1"
@@ -61,7 +61,7 @@ def test_tables_are_found_by_their_columns(server, mariadb, cursor, unique, tmp_
 
 
 def test_a_failed_login_is_reported_without_the_password(server, mariadb):
-    done = server.cli("import", mariadb.url("amc", "nobody:hunter2"), check=False)
+    done = run_import(server, mariadb.url("amc", "nobody:hunter2"), check=False)
     assert (done.returncode, "Access denied" in done.stderr, "hunter2" in done.stderr) == (1, True, False)
 
 

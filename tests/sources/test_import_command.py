@@ -17,6 +17,7 @@ from tests.sources.support import (
     log,
     meter,
     pipeline_row,
+    run_import,
     stat,
 )
 
@@ -35,7 +36,7 @@ def test_a_folder_loads_once_however_often_it_is_imported(request, route, tmp_pa
     meters = tmp_path / "meter_file.txt"
     for passes in (2, 3):
         meters.write_text(lines(*[meter(5, job=unique)] * passes))
-        done = server.cli("import", tmp_path, "--timezone", "europe/paris", **settings)
+        done = run_import(server, tmp_path, "--timezone", "europe/paris", **settings)
     assert done.stdout == (
         "5 rows read, 5 accepted, 0 refused.\n"
         "Talend's times with no offset were read as europe/paris (from --timezone).\n"
@@ -51,7 +52,7 @@ def test_a_folder_loads_once_however_often_it_is_imported(request, route, tmp_pa
 def test_bad_rows_are_reported_and_kept_while_the_rest_load(server, tmp_path, unique):
     path = tmp_path / "stats_file.txt"
     path.write_text(talend_run(unique) + lines(stat("end", "success", "password=hunter2", job=unique)))
-    done = server.cli("import", path, tmp_path / "absent", check=False)
+    done = run_import(server, path, tmp_path / "absent", check=False)
     assert done.returncode == 1
     assert "3 rows read, 2 accepted, 1 refused." in done.stdout
     assert f"{path}, line 3: duration must be a whole number" in done.stderr
@@ -81,28 +82,28 @@ def test_another_zone_is_refused_whole_and_replace_corrects_the_runs(server, tmp
     path = tmp_path / "stats_file.txt"
     query = f"SELECT toHour(started_at), events_received FROM runs WHERE job = '{unique}'"
     path.write_text(talend_run(unique))
-    server.cli("import", path, "--timezone", "Etc/UTC")
-    server.cli("import", path, "--timezone", "UTC")
+    run_import(server, path, "--timezone", "Etc/UTC")
+    run_import(server, path, "--timezone", "UTC")
     path.write_text(talend_run(unique) + talend_run(unique, "second"))
-    done = server.cli("import", path, "--timezone", "Europe/Paris", check=False)
+    done = run_import(server, path, "--timezone", "Europe/Paris", check=False)
     assert (done.returncode, "--replace" in done.stderr, server.rows(query)) == (1, True, [(2, 2)])
-    server.cli("import", path, "--timezone", "Europe/Paris", "--replace")
+    run_import(server, path, "--timezone", "Europe/Paris", "--replace")
     assert server.rows(query) == [(1, 2), (1, 2)]
 
 
 def test_another_zone_is_refused_on_the_way_to_kafka_too(kafka, kafka_server, tmp_path, unique):
     (path := tmp_path / "stats_file.txt").write_text(talend_run(unique))
-    kafka_server.cli("import", path, "--timezone", "UTC", KAFKA=kafka)
+    run_import(kafka_server, path, "--timezone", "UTC", KAFKA=kafka)
     kafka_server.expect(f"SELECT timezone FROM runs WHERE job = '{unique}'", [("UTC",)])
-    done = kafka_server.cli("import", path, "--timezone", "Europe/Paris", KAFKA=kafka, check=False)
+    done = run_import(kafka_server, path, "--timezone", "Europe/Paris", KAFKA=kafka, check=False)
     assert (done.returncode, "--replace" in done.stderr) == (1, True)
-    done = kafka_server.cli("import", path, "--timezone", "UTC", KAFKA=kafka, URL="", HOME=tmp_path)
+    done = run_import(kafka_server, path, "--timezone", "UTC", KAFKA=kafka, URL="", HOME=tmp_path)
     assert "RUNMETER_URL is not set. Rows of any that are will go to dead_letters" in done.stderr
 
 
 def test_replace_erases_nothing_for_input_that_cannot_be_read_twice(server, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    done = server.cli("import", "--replace", tmp_path / "pipe", check=False)
+    done = run_import(server, "--replace", tmp_path / "pipe", check=False)
     assert (done.returncode, "reads its input twice" in done.stderr) == (2, True)
 
 
@@ -156,8 +157,8 @@ def test_an_erased_record_is_gone_from_the_job_log_even_after_replace(server, tm
     summary = {"paid": [{"id": unique, "name": "Jane Roe"}, {"id": 2}]}
     (path := tmp_path / "job_log.jsonl").write_text(json_lines(job_log(summary, script_name=unique)))
     query = f"SELECT job_summary_data FROM rcc_job_log WHERE script_name = '{unique}'"
-    server.cli("import", path)
+    run_import(server, path)
     server.cli("erase", "--record", f"id={unique}", "--yes")
     assert server.rows(query) == [('{"paid":[{"id":2}]}',)]
-    server.cli("import", path, "--replace")
+    run_import(server, path, "--replace")
     assert server.rows(query) == [('{"paid":[{"id":2}]}',)]

@@ -6,7 +6,7 @@ from openlineage.client import OpenLineageClient
 from openlineage.client.event_v2 import Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import error_message_run, output_statistics_output_dataset, parent_run
 
-from tests.sources.support import json_lines, lineage
+from tests.sources.support import json_lines, lineage, run_import
 from tests.support.store import put
 
 
@@ -159,7 +159,7 @@ def test_the_real_client(request, route, unique, tmp_path):
     emit(RunState.ABORT, "aborted", 4)
     emit(RunState.COMPLETE, "dag", 5, [OutputDataset("db", "orders", outputFacets=written)])
     if route == "file":
-        server.cli("import", tmp_path)
+        run_import(server, tmp_path)
     server.expect(
         f"SELECT job, status, duration_ms, parent_id, message FROM runs "
         f"WHERE project = '{unique}' ORDER BY 1",

@@ -11,6 +11,8 @@ from runmeter_warehouse.maintenance.tombstone_runs import tombstone_for_replacem
 from tests.sources.support import Collected, lines, log, meter, stat
 from tests.support.store import put
 
+pytestmark = pytest.mark.slow
+
 RUNS = """
     SELECT toString(toDate(first_seen_at)), toString(toDate(last_seen_at)),
         status, errors, count, events_received
