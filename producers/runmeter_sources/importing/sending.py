@@ -10,7 +10,7 @@ import msgspec
 import stamina
 
 from runmeter_common import http_client, senders
-from runmeter_common.senders import DeliveryError, KeyedMessage, Reason
+from runmeter_common.senders.base import DeliveryError, KeyedMessage, Reason
 from runmeter_schemas.codec import encode_within_limit
 from runmeter_schemas.events import TIMEZONE_CLASH, DeadLetter, Message, RunHeader
 from runmeter_sources.importing.session import Options, Session, ZoneClash

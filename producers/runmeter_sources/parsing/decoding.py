@@ -101,7 +101,7 @@ def _encoding_of(chunks: Iterable[bytes]) -> str:
     sample = b"".join(line[max(0, start - 30) : start + 500] for line, start in starts)
     found = _detect(sample.translate(None, b"\x000123456789"))
     if found == "iso8859-15" or sample.decode(found, "replace") == sample.decode("iso8859-15"):
-        return "iso8859-15"  # which Talend writes, and so the likelier of any that read the sample alike
+        return "iso8859-15"  # the likeliest in logs, of all that read the sample alike
     return found if found == "cp1252" else "ascii"
 
 
