@@ -10,6 +10,7 @@ from msgspec import Meta, Raw, Struct, ValidationError
 from runmeter_schemas.arrival import Arrival
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_schemas.identity import content_id, content_number
+from runmeter_schemas.limits import MAX_TS, MIN_TS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _POSITION_BITS = 20
@@ -72,6 +73,7 @@ def _records(data: str) -> Sequence[str]:
 
 def _order(ts: int, position: int) -> int:
     """By millisecond, then by position in the request or partition, since events often share a time."""
+    ts = max(MIN_TS, min(ts, MAX_TS))  # any other is refused later, for its `ts` and not for an overflow here
     return (ts // 1000 << _POSITION_BITS) + position % (1 << _POSITION_BITS)
 
 
