@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-CLIENT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["dependencies"]
+PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+CLIENT = PROJECT["dependencies"]
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 AIRFLOW_RELEASES = {"2.11.0": "2025-05-21", "2.11.2": "2026-03-20"}
 
@@ -42,3 +43,10 @@ def test_the_client_resolves_beside_airflow():
 
     with ThreadPoolExecutor() as pool:
         assert all("sqlalchemy==1.4.54" in pins for pins in pool.map(together, AIRFLOW_RELEASES))
+
+
+def test_the_job_hosts_extras_resolve_on_the_oldest_python():
+    extras = [
+        need for extra in ("kafka", "avro", "import") for need in PROJECT["optional-dependencies"][extra]
+    ]
+    assert any(pin.startswith("stamina==") for pin in resolve([*CLIENT, *extras], PYTHONS[0]))

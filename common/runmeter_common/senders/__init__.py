@@ -4,12 +4,21 @@ A failure is an outage, which raises DeliveryError, or a refusal of one item, wh
 """
 
 from runmeter_common import extras
-from runmeter_common.senders.base import DeliveryError, KeyedMessage, Sender
+from runmeter_common.senders.base import DeliveryError, KeyedMessage, Reason, Sender
 from runmeter_common.senders.http import HttpSender
 from runmeter_common.senders.kafka import KafkaSender, kafka_client
 from runmeter_common.settings import Settings
 
-__all__ = ["DeliveryError", "HttpSender", "KafkaSender", "KeyedMessage", "Sender", "connect", "kafka_client"]
+__all__ = [
+    "DeliveryError",
+    "HttpSender",
+    "KafkaSender",
+    "KeyedMessage",
+    "Reason",
+    "Sender",
+    "connect",
+    "kafka_client",
+]
 
 
 def connect(settings: Settings, timeout: float = 30, idempotent: bool = True) -> Sender:
