@@ -165,7 +165,7 @@ class SendingSession(Session):
         retry = stamina.RetryingCaller(attempts, timeout=None, wait_initial=1, wait_max=10)
         return retry(self._is_retriable, delivery.send)
 
-    def _is_retriable(self, error: Exception) -> bool:
+    def _is_retriable(self, error: BaseException) -> bool:
         """A follower also waits for a destination that is away, but not for one that turns it down."""
         if not isinstance(error, DeliveryError):
             return False
