@@ -159,9 +159,6 @@ class Settings(Struct, rename="upper", eq=False):
         variables = {**env_file.load(PREFIX), **os.environ}
         return cls(_with_prefix(variables, PREFIX))
 
-    def get(self, name: str) -> str | None:
-        return self.values.get(name)
-
     def override(self, **values: str) -> "Settings":
         """An empty value unsets."""
         return Settings({**self.values, **values})

@@ -2,6 +2,5 @@
 
 EVENTS = "runmeter.events"
 DEAD_LETTERS = "runmeter.refused"  # those made outside the workers, on their way to the store
-REFUSED = DEAD_LETTERS
 RUNS = "runmeter.runs"
 RAW_PREFIX = "runmeter.raw."

@@ -1,1 +1,0 @@
-from runmeter_common.formatting import duration_text as duration_text
