@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from runmeter._delivery import segments
 from runmeter._delivery.packing import pack
 from runmeter._delivery.spool import Spool
 from runmeter._process import context
@@ -74,12 +75,12 @@ class Capture:
 
     @property
     def runs(self) -> list[RecordedRun]:
-        """In the order that they started."""
+        """The runs so far, in the order that they started."""
         lifetime.catch_up()
         self.spool.seal()
         runs: dict[str, RecordedRun] = {}
         for segment in self.spool.sealed:
-            for run_id, payload in pack(segment if isinstance(segment, bytes) else b"", "json"):
+            for run_id, payload in pack(segments.read(segment), "json"):
                 message = msgspec.json.decode(payload, type=Message)
                 runs.setdefault(run_id, RecordedRun(message.run)).events += message.events
         return list(runs.values())

@@ -113,7 +113,7 @@ def test_output_that_is_lost_on_its_way_fails_the_program(host, prefix):
 @pytest.mark.parametrize(
     "target",
     [
-        "runmeter._exec.programs.mask_command",
+        "runmeter._exec.programs.safe_command",
         "runmeter._exec.directives.LineMasker.mask",
         "runmeter._exec.programs.job_name",
         "runmeter_common.settings.Settings.load",

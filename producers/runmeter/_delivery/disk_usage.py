@@ -19,12 +19,12 @@ _TALLY_FILE = "tally"
 
 
 def count(folder: Path) -> int:
-    """Exactly, in bytes, however long that takes."""
+    """The bytes in use, exactly, however long that takes."""
     return sum(_blocks_of_each(folder)) * BLOCK_BYTES
 
 
 def estimate(folder: Path) -> int:
-    """In bytes."""
+    """The bytes in use, by the tally if there are many files."""
     tally, some = folder / _TALLY_FILE, list(islice(_blocks_of_each(folder), _FEW_FILES))
     total = sum(some)
     with tolerated(OSError):

@@ -15,16 +15,14 @@ def folder_in(spool: Path) -> Path:
     return spool / "set-aside"
 
 
-def keep(spool: Path, destination: str, dead_letters: list[DeadLetter]) -> Path:
-    """Raises OSError."""
-    return segments.save(
-        folder_in(spool), destination, b"".join(map(segments.dead_letter_line, dead_letters))
-    )
+def keep(spool: Path, destination: str, letters: list[DeadLetter]) -> Path:
+    """Save them in a new file. Raises OSError."""
+    return segments.save(folder_in(spool), destination, b"".join(map(segments.dead_letter_line, letters)))
 
 
 def read(path: Path) -> list[DeadLetter]:
-    """Nothing, if the file is gone or unreadable."""
-    dead_letters: list[DeadLetter] = []
+    """The dead letters in a file: none, if it is gone or unreadable."""
+    letters: list[DeadLetter] = []
     with suppress(OSError):
-        list(pack(path.read_bytes(), "json", dead_letters))
-    return dead_letters
+        list(pack(path.read_bytes(), "json", letters))
+    return letters

@@ -28,6 +28,8 @@ DESTINATION_FILE = "destination"
 DEAD_LETTER_TAG = b"!"
 _MAP_FIXED = 0x10
 
+Sealed = Path | bytes  # a finished segment, on the disk or in memory
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -46,22 +48,24 @@ else:
 
 
 def folder_for(settings: Settings) -> Path:
-    """Each destination has its own folder, so that no change of setting can redirect events."""
+    """The spool's folder. Each destination has its own, so that no change of setting can redirect events."""
     destination = settings.destination
     readable = "".join(letter if letter.isalnum() else "-" for letter in destination.replace("://", "-"))
     return settings.home / "spool" / f"{readable[:60]}-{zlib.crc32(os.fsencode(destination)):08x}"
 
 
 def new_name() -> str:
-    """Names sort by age."""
+    """A name for a segment. Names sort by age."""
     return f"{time.time_ns():020}-{os.urandom(4).hex()}{SUFFIX}"
 
 
 def create(folder: Path, destination: str) -> tuple[Path, GuardedFile]:
-    if not _size(folder / DESTINATION_FILE):  # a full disk leaves it empty
+    """A new segment, open and locked."""
+    label = folder / DESTINATION_FILE
+    if not (label.exists() and label.stat().st_size):  # a full disk leaves it empty
         for private in (folder.parent.parent, folder.parent, folder):
             private.mkdir(0o700, parents=True, exist_ok=True)
-        with GuardedFile(folder / DESTINATION_FILE, "w") as note:
+        with GuardedFile(label, "w") as note:
             note.write(os.fsencode(destination))
     while True:
         path = folder / new_name()
@@ -90,13 +94,6 @@ def save(folder: Path, destination: str, content: bytes) -> Path:
         raise
     release(file)
     return path
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
 
 
 def map_for_writing(path: Path, file: io.FileIO, size: int) -> mmap.mmap | None:
@@ -143,8 +140,10 @@ def file_system(folder: Path) -> str | None:
     return None
 
 
-def read(path: Path) -> bytes:
-    with GuardedFile(path) as file:
+def read(segment: Sealed) -> bytes:
+    if isinstance(segment, bytes):
+        return segment
+    with GuardedFile(segment) as file:
         return file.readall()
 
 
@@ -175,7 +174,7 @@ def release(file: io.FileIO) -> None:
 
 
 def names(folder: Path) -> list[str]:
-    """Oldest first. Nothing, for a folder that is missing or cannot be read."""
+    """The segments, oldest first. None, for a folder that is missing or cannot be read."""
     try:
         return sorted(name for name in os.listdir(folder) if name.endswith(SUFFIX))  # noqa: PTH208  (faster)
     except OSError:
@@ -191,7 +190,7 @@ def dead_letter_line(letter: DeadLetter) -> bytes:
 
 
 def count_events(content: bytes) -> int:
-    """Dead letters among them."""
+    """How many events and dead letters a segment holds."""
     return content.count(b"\n") - content.count(b"\n#") - (content.startswith(b"#") and b"\n" in content)
 
 

@@ -10,7 +10,8 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from runmeter._delivery import segments
-from runmeter._delivery.spool import Sealed, Spool
+from runmeter._delivery.segments import Sealed
+from runmeter._delivery.spool import Spool
 from runmeter._process import background
 from runmeter_common.settings import Settings
 
@@ -204,7 +205,6 @@ def _put_endings_first(own: list[Sealed]) -> None:
     """A run whose ending has arrived has its status, and shows how many of its events are missing."""
     if (count := len(own)) > 1:
         for position in range(max(0, count - _SEARCHED_FOR_ENDINGS), count):
-            segment = own[position]
             with suppress(OSError):
-                if segments.has_ending(segment if isinstance(segment, bytes) else segments.read(segment)):
+                if segments.has_ending(segments.read(own[position])):
                     own.insert(0, own.pop(position))

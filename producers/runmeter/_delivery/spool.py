@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runmeter._delivery import disk_usage, segments
+from runmeter._delivery.segments import Sealed
 from runmeter_common.descriptors import GuardedFile
 from runmeter_common.diagnostics import let_through, warn_once
 from runmeter_common.tolerance import tolerated
@@ -29,8 +30,7 @@ _ROUTINE_SHARE = 0.75
 _SHARES = {"warning": 0.8, "error": 0.8, "critical": 0.8, "heartbeat": 0.8, "run_start": 1, "run_end": 1}
 _OTHER_SHARE = 0.95
 
-Sealed = Path | bytes
-Place = tuple[object, int]
+LinePosition = tuple[object, int]
 
 
 class _Draft:
@@ -104,7 +104,7 @@ class Spool:
         self._start_empty()
 
     def append(self, declaration: bytes, line: bytes, event: Event) -> bool:
-        """Whether the line was kept."""
+        """Add a line, after its emitter's declaration if the segment lacks that. False if it was dropped."""
         length = len(line)
         # No handler or other thread can run between a test and its write, as nothing is called. A write
         # to a file lets other threads in, so it needs the lock; one to a mapping does not.
@@ -147,17 +147,14 @@ class Spool:
     def set_aside(self, origin: str, reason: str, payload: bytes = b"") -> None:
         """Keep what could not be recorded, with its cause, for `dead_letters`. It never raises."""
         with tolerated(Exception):
-            texts = (
-                text[:MAX_TEXT_BYTES].encode(errors="backslashreplace").decode() for text in (origin, reason)
-            )
-            letter = DeadLetter(next(texts), next(texts), payload[:MAX_TEXT_BYTES])
+            letter = DeadLetter(_fitted(origin), _fitted(reason), payload[:MAX_TEXT_BYTES])
             self.append(b"", segments.dead_letter_line(letter), Event(0, 0, "log", level="error"))
 
-    def end(self) -> Place:
+    def end(self) -> LinePosition:
         """Where the next line will go, if it fits."""
         return self._draft, self._draft.size
 
-    def overwrite(self, place: Place, line: bytes) -> bool:
+    def overwrite(self, place: LinePosition, line: bytes) -> bool:
         """Replace a line with one of its length, unless its segment is sealed. The caller holds the lock."""
         draft = self._draft
         if not draft.is_in_place() or place[0] is not self._draft:
@@ -263,6 +260,10 @@ class Spool:
             return sum(len(segment) for segment in self.sealed if isinstance(segment, bytes))
         own = len(draft.writer) if isinstance(draft.writer, mmap.mmap) else draft.size
         return max(0, disk_usage.estimate(self.folder) - own)
+
+
+def _fitted(text: str) -> str:
+    return text[:MAX_TEXT_BYTES].encode(errors="backslashreplace").decode()
 
 
 def _share(event: Event) -> float:

@@ -71,11 +71,8 @@ def drain_at_exit(stopping: bool = False) -> None:
         is_lost = doomed or shipper.spool.holds_memory
         # A missing extra has had its line already.
         if (is_lost or not shipper.lacks_extra) and (count := _pending(shipper.spool)):
-            fate = (
-                "will be lost"
-                if is_lost
-                else f"wait in {shipper.folder} for the next job or `runmeter flush`"
-            )
+            place = f"wait in {shipper.folder} for the next job or `runmeter flush`"
+            fate = "will be lost" if is_lost else place
             warn_once(f"{count} events are pending ({shipper.trouble or 'out of time'}) and {fate}")
 
 
@@ -92,7 +89,7 @@ def after_fork() -> None:
 
 
 def _hurried() -> list[Shipper]:
-    """Those in use, all set going before any is waited for."""
+    """The shippers in use, all set going before any is waited for."""
     started = [shipper for shipper in list(_shippers.values()) if shipper.started]
     for shipper in started[1:]:
         shipper.hurry()
@@ -106,7 +103,7 @@ def _pending(spool: Spool) -> str | None:
     count = 0
     for segment in sample:
         with suppress(OSError):
-            count += segments.count_events(segment if isinstance(segment, bytes) else segments.read(segment))
+            count += segments.count_events(segments.read(segment))
     if not count:
         return None
     return f"{count:,}" if sample == sealed else f"about {count * len(sealed) // len(sample):,}"

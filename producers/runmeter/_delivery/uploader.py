@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runmeter._delivery import disk_usage, kept_letters, segments
 from runmeter._delivery.packing import pack
-from runmeter._delivery.spool import Sealed
+from runmeter._delivery.segments import Sealed
 from runmeter_common import extras, http_client, senders
 from runmeter_common.diagnostics import warn_once
 from runmeter_common.senders import DeliveryError, KeyedMessage

@@ -15,14 +15,12 @@ from runmeter._exec.directives import OutputRecorder
 from runmeter._exec.job_names import job_name
 from runmeter._exec.relay import Relay
 from runmeter._exec.streams import Recorded, Streams
-from runmeter._process import job_secrets
 from runmeter._recording import lifetime
 from runmeter._recording.failures import AT_TERMINAL, Ending
 from runmeter._recording.runs import Run, RunOptions
 from runmeter._recording.steps import propagator
-from runmeter._recording.values import cut, valid_text
+from runmeter._recording.values import cut, safe_command
 from runmeter_common.diagnostics import never_raise, warn_once
-from runmeter_schemas.masking import mask_command
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -70,8 +68,7 @@ def execute(
 def _start_run(command: Sequence[str], job: str | None, options: RunOptions) -> ProgramRun:
     given, line = options.get("params"), {}
     with never_raise("record the command line"):
-        # Word by word, since quoting would disguise a secret.
-        line["command"] = shlex.join(mask_command([valid_text(job_secrets.hidden(word)) for word in command]))
+        line["command"] = shlex.join(safe_command(command))
     options["params"] = line | (given if isinstance(given, dict) else {})
     with never_raise("name the job"):
         job = job or job_name(command)

@@ -58,14 +58,14 @@ class Journals:
         self._reset_lock()
 
     def attach(self) -> None:
-        """Call it as a task is defined or a replay begins."""
+        """Journal runs from now on. Call it as a task is defined or a replay begins."""
         if self not in runs.observers:
             runs.observers.add(self)
             first_folder()  # tasks are usually defined before a job moves
             warnings.filterwarnings("ignore", module=REPARSED)
 
     def journal_of(self, run: BaseRun) -> JournalWriter | None:
-        """Begun now if need be: the job may not have defined its tasks when the run started."""
+        """The run's journal. It may begin only now, as a job can define its tasks inside its run."""
         if run not in self._journals:
             with self._locked():
                 if run not in self._journals:
@@ -162,10 +162,8 @@ class Journals:
     def _take_over(self, run: Run, prepared: Path) -> None:
         """Become the attempt that `replay` has prepared, if this is the run that it is meant for."""
         header, ordinal = folder.read_header(prepared), self._ordinal(run)
-        is_in_place = (
-            header.params in (None, ordinal.params) if header.nth is None else ordinal.nth == header.nth
-        )
-        if header.job != valid_text(run.job) or not is_in_place:
+        is_next = header.params in (None, ordinal.params) if header.nth is None else ordinal.nth == header.nth
+        if header.job != valid_text(run.job) or not is_next:
             return
         lock = folder.ChainLock(prepared.parent, header.chain, RUNNING)
         try:
@@ -182,11 +180,12 @@ class Journals:
 
     def _nest(self, run: Run, journal: JournalWriter) -> None:
         assert run.parent
-        parent, scope = calls.enclosing(journal, run.parent)
-        call = Call(scope, f"run {valid_text(run.job)}", {"params": of_value(run.options.get("params"))}, "")
+        step, task = valid_text(run.parent.path), f"run {valid_text(run.job)}"
+        args = {"params": of_value(run.options.get("params"))}
+        call = Call(*calls.enclosing(journal, run.parent), step, task, args)
         with journal:
             record = journal.matcher.decide(call, concurrent=False).record
-            number = calls.note(journal, "start", call, run.parent.path, parent, record, run.id)
+            number = calls.note(journal, "start", call, record, run.id)
         self._journals[run], self._nested[run] = journal, (journal, number)
         if record and record.run:
             run.options["replay_of"] = record.run
@@ -200,17 +199,14 @@ class Journals:
                 event.message = journal.halted
             elif event.status != "success" and event.message != journal.last_error:
                 journal.append("error", **calls.failure(event, error))
-            has_unresolved_child = journal.has_failed_child or any(
-                entry.run for entry in journal.in_flight.values()
-            )
-            is_resolved = event.status == "success" and not has_unresolved_child
-            journal.append(
-                "end", message=event.status if is_resolved or event.status != "success" else "partial"
-            )
+            succeeded = event.status == "success"
+            has_open_child = any(entry.run for entry in journal.in_flight.values())
+            is_resolved = succeeded and not (has_open_child or journal.has_failed_child)
+            journal.append("end", message="partial" if succeeded and not is_resolved else event.status)
         if not is_resolved or header.attempts:
             journal.sync()
         journal.close()
-        if event.status == "success" and (missed := journal.matcher.unreached()):
+        if succeeded and (missed := journal.matcher.unreached()):
             names = ", ".join(sorted({record.task for record in missed}))
             warn_once(
                 f"the replay did not reach {len(missed)} of the calls that had finished before ({names})"
@@ -243,9 +239,9 @@ def check_outsider(task: str, run: BaseRun) -> None:
 def _outer(run: BaseRun) -> BaseRun | None:
     """The run that a replay would have to start in order to reach this one. A separate program has none."""
     outer = run.parent.run if run.parent else None
-    return (
-        outer if outer and outer.id and outer.is_open and (is_worker() or not outer.emitter.guest) else None
-    )
+    if not (outer and outer.id and outer.is_open):
+        return None
+    return outer if is_worker() or not outer.emitter.guest else None
 
 
 def _keeps(run: Run) -> bool:

@@ -7,7 +7,7 @@ from runmeter._journal.matching import NEW, Call
 from runmeter._journal.writer import JournalWriter
 from runmeter._recording import failures
 from runmeter._recording.steps import Step
-from runmeter._recording.values import cut, valid_text
+from runmeter._recording.values import cut
 from runmeter_schemas.events import Event
 from runmeter_schemas.masking import mask
 
@@ -34,25 +34,11 @@ def enclosing(journal: JournalWriter, here: Step) -> tuple[int, int]:
 
 
 def note(
-    journal: JournalWriter,
-    kind: EntryType,
-    call: Call,
-    path: str,
-    parent: int,
-    record: RecordedCall | None,
-    run: str | None,
+    journal: JournalWriter, kind: EntryType, call: Call, record: RecordedCall | None, run: str | None = None
 ) -> int:
-    return journal.append(
-        kind,
-        task=call.task,
-        step=valid_text(path),
-        parent=parent,
-        args=call.args,
-        code=call.code,
-        uses=call.uses,
-        record=record.id if record else 0,
-        run=run,
-    )
+    """Append the entry that opens or reuses a call, and return its number."""
+    fields = {name: value for name, value in call._asdict().items() if name != "scope"}
+    return journal.append(kind, **fields, record=record.id if record else 0, run=run)
 
 
 def failure(event: Event, error: BaseException | None) -> dict[str, Any]:
@@ -63,7 +49,7 @@ def failure(event: Event, error: BaseException | None) -> dict[str, Any]:
 def close(
     journal: JournalWriter, number: int, event: Event, error: BaseException | None, **finish: Any
 ) -> None:
-    """Returns once the entry is on the disk. `finish` holds the fields to write on success."""
+    """Append a call's last entry, and wait for the disk. `finish` holds the fields to write on success."""
     outcome = None if event.status == "success" else failure(event, error)
     with journal:
         if not (started := journal.in_flight.get(number)) or not number:

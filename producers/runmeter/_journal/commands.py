@@ -7,19 +7,17 @@ from functools import cache
 from pathlib import Path
 
 from runmeter._journal.entries import JournalHeader
-from runmeter._process import job_secrets
 from runmeter._recording.lifetime import is_worker
-from runmeter._recording.values import valid_text
-from runmeter_schemas.masking import mask_command
+from runmeter._recording.values import safe_command, valid_text
 
 
 def note_command(header: JournalHeader) -> None:
-    """Secrets stay out of the journal, so a command that holds one has to be given again."""
+    """Put the command and its folder in the header. Secrets stay out, so such a command must be retyped."""
     header.cwd = first_folder()
     if is_worker() or hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-"]):
         return
     command = [sys.executable, *sys.orig_argv[1:]]
-    header.command = mask_command([valid_text(job_secrets.hidden(word)) for word in command])
+    header.command = safe_command(command)
     header.command_is_masked = header.command != command
 
 

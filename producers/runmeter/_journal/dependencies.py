@@ -54,7 +54,7 @@ def of_task(function: Any, passed: Iterable[Any], package: str) -> dict[str, str
 
 
 def forget_values() -> None:
-    """Call it once no replay in this process could need them."""
+    """Forget how objects were first seen. Call it once no replay in this process could need that."""
     _first_seen.clear()
 
 
@@ -154,9 +154,7 @@ class _Search:
             prefix = _qualified(owner.__module__, owner.__qualname__)
             scopes = [base for base in owner.__mro__ if self._is_own(base)]
             # A library's class may call any method of the one that extends it.
-            takes_any = any(
-                base not in scopes and base.__module__ not in _PLAIN_BASES for base in owner.__mro__
-            )
+            takes_any = any(cls.__module__ not in _PLAIN_BASES for cls in owner.__mro__ if cls not in scopes)
             if issubclass(owner, enum.Enum):
                 for name, member in owner.__members__.items():
                     self._take(prefix, name, member.value)

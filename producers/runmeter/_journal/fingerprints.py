@@ -49,7 +49,7 @@ def digest(text: str) -> str:
 
 
 def of_value(value: object, package: str = "", code: list[Any] | None = None) -> str:
-    """`package` is the job's own, even if it is installed among the libraries.
+    """A value's fingerprint. `package` is the job's own, even if it is installed among the libraries.
 
     The classes and functions that the value holds are added to `code`.
     """
@@ -67,7 +67,7 @@ def of_value(value: object, package: str = "", code: list[Any] | None = None) ->
 
 
 def of_parameters(params: object) -> dict[str, str]:
-    """Of each of a run's parameters, by name."""
+    """A fingerprint of each of a run's parameters, by name."""
     with suppress(Exception):  # the job's own mapping may raise
         named = params if isinstance(params, Mapping) else vars(params)
         return {valid_text(name): of_value(value) for name, value in named.items()}
@@ -172,7 +172,7 @@ def is_own(module: str | None, package: str, file: str | None = None) -> bool:
 
 
 def of_code(function: Any) -> str:
-    """Of the function's own text. Comments, layout, docstring, annotations and decorators do not count."""
+    """A fingerprint of the function's text, without comments, layout, docstring, annotations, decorators."""
     function = inspect.unwrap(getattr(function, "func", function))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return _of_code(code) if code else ""
@@ -180,7 +180,7 @@ def of_code(function: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def of_loaded(code: CodeType) -> str:
-    """Of code that was loaded some time ago, whose file may have been edited since."""
+    """A fingerprint of code that was loaded some time ago, whose file may have been edited since."""
     try:
         if (edited := Path(code.co_filename).stat().st_mtime) < _STARTED:
             return _of_code(code)

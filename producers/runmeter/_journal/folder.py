@@ -108,7 +108,7 @@ def latest_attempt(folder: Path, path: Path, header: JournalHeader) -> tuple[Pat
 
 
 def retire(folder: Path, header: JournalHeader, keep: bool) -> None:
-    """Oldest first, so that an interruption cannot leave a failure without the success that resolved it."""
+    """Delete or archive a chain. Oldest first, so that no failure is left without its later success."""
     for run in [*header.attempts, header.run]:
         path = folder / f"{run}{SUFFIX}"
         with suppress(FileNotFoundError):

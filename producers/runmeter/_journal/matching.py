@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
 from runmeter._journal import results
-from runmeter._journal.entries import JournalHeader, RecordedCall, Uses
+from runmeter._journal.entries import TOP, JournalHeader, RecordedCall, Uses
 from runmeter._journal.fingerprints import UNKNOWN
 
 PATIENCE_S = 3.0
@@ -22,10 +22,12 @@ defined: defaultdict[str, set[str]] = defaultdict(set)  # this process's tasks: 
 
 
 class Call(NamedTuple):
-    scope: int  # the record of the task that makes the call
+    parent: int  # the `start` entry of the task that makes the call
+    scope: int  # that task's record
+    step: str
     task: str
     args: dict[str, str]
-    code: str
+    code: str = ""
     uses: Uses | None = None
 
 
@@ -67,6 +69,8 @@ def is_named(task: str, patterns: Collection[str]) -> bool:
 
 
 class CallMatcher:
+    """Decides for each call whether to run it or to reuse a record. Each record serves one call."""
+
     def __init__(self, header: JournalHeader, records: list[RecordedCall]) -> None:
         self._header, self._records = header, records
         self._claimed: set[int] = set()
@@ -75,9 +79,7 @@ class CallMatcher:
         self._waiting_since: dict[Hashable, float] = {}
         self._waited_out: set[Hashable] = set()
         self._children: defaultdict[int, list[RecordedCall]] = defaultdict(list)
-        self._queues: defaultdict[Hashable, list[RecordedCall]] = defaultdict(
-            list
-        )  # each with its first last
+        self._queues: defaultdict[Hashable, list[RecordedCall]] = defaultdict(list)  # the next is last
         for record in reversed(records):
             self._children[record.parent].append(record)
             self._queues[record.parent, call_key(record.task, record.args)].append(record)
@@ -95,10 +97,8 @@ class CallMatcher:
 
     def unreached(self) -> list[RecordedCall]:
         """Finished calls that this attempt was expected to make, and has not."""
-        missed = (
-            call for call in self._records if call.result and not (call.spare or call.id in self._claimed)
-        )
-        return [call for call in missed if not call.parent or self._ran_again(call.parent)]
+        missed = (call for call in self._records if call.result and call.id not in self._claimed)
+        return [call for call in missed if not call.spare and self._ran_again(call.parent)]
 
     def decide(self, call: Call, concurrent: bool) -> Decision:
         if not self._records:
@@ -119,7 +119,7 @@ class CallMatcher:
         return self._judge(call, self._queues[most_telling][-1])
 
     def _ran_again(self, record: int) -> bool:
-        return record in self._claimed and not self._records[record - 1].result
+        return record == TOP or (record in self._claimed and not self._records[record - 1].result)
 
     def _first(self, key: Hashable) -> RecordedCall | None:
         queue = self._queues.get(key)

@@ -6,11 +6,11 @@ import os
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar, cast, overload
+from weakref import WeakKeyDictionary
 
 from msgspec import Raw
 
@@ -60,9 +60,7 @@ class _Task:
         self.step_name = name or own_name.rpartition(".")[2]
         self.package = (getattr(named, "__module__", None) or "").partition(".")[0]
         self.function, self.ignore = function, ignore
-        self._uses: weakref.WeakKeyDictionary[JournalWriter, dict[frozenset[int], Uses]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._uses: WeakKeyDictionary[JournalWriter, dict[frozenset[int], Uses]] = WeakKeyDictionary()
         self.code = ""
         with never_raise(f"fingerprint task {self.name}"):
             self.code = fingerprints.of_code(function)  # now, as the file may be edited while the job runs
@@ -87,7 +85,7 @@ class _Task:
         return {name: fingerprints.of_value(value, self.package, code) for name, value in arguments.items()}
 
     def uses(self, journal: JournalWriter, run: BaseRun, passed: list[Any]) -> Uses:
-        """`passed` are the classes and functions among the arguments. Each set is searched once in a run."""
+        """What a call depends on. `passed`, the code among its arguments, is searched once in a run."""
         distinct = {id(code.__code__ if type(code) is FunctionType else code): code for code in passed}
         known = self._uses.setdefault(journal, {})
         if (key := frozenset(distinct)) not in known:
@@ -116,12 +114,12 @@ class _TaskStep(calls.JournaledStep):
         if REPLAY_VARIABLE in os.environ and not (journal and journal.header.attempts):
             check_outsider(task.name, here.run)
         if journal:
-            self._path = f"{here.path}/{self.name}" if here.path else self.name
-            self._caller, scope = calls.enclosing(journal, here)
+            path = valid_text(f"{here.path}/{self.name}" if here.path else self.name)
             self._task, self._arguments = task, task.by_name(args, kwargs)
             passed = [type(first) for first in args[:1]]  # `self` has methods, even if it is ignored
             fingerprint = task.fingerprint(self._arguments, passed)
-            self._call = Call(scope, task.name, fingerprint, task.code, task.uses(journal, here.run, passed))
+            uses = task.uses(journal, here.run, passed)
+            self._call = Call(*calls.enclosing(journal, here), path, task.name, fingerprint, task.code, uses)
 
     def is_settled(self, concurrent: bool) -> bool:
         """Decide whether to run or to reuse, and journal that. False means to ask again shortly."""
@@ -141,19 +139,19 @@ class _TaskStep(calls.JournaledStep):
         call, record = self._call, decision.record
         if decision.action == "stop":
             message = f"replay stopped: {decision.value}"
-            journal.append("error", task=call.task, step=valid_text(self._path), message=message, halts=True)
+            journal.append("error", task=call.task, step=call.step, message=message, halts=True)
             journal.halted = message
             warn_once(message)
         elif decision.action == "reuse" and record:
             self.result, self.is_reused = decision.value, True
-            calls.note(journal, "reused", call, self._path, self._caller, record, record.run)
+            calls.note(journal, "reused", call, record, record.run)
             if vague := [name for name, seen in call.args.items() if seen.startswith(fingerprints.BY_TYPE)]:
                 warn_once(
                     f"reusing task {call.task}; part of {', '.join(vague)} could be compared by type only"
                 )
         else:
             self.scope = record.id if record else NEW
-            self.number = calls.note(journal, "start", call, self._path, self._caller, record, None)
+            self.number = calls.note(journal, "start", call, record)
 
     def end_with(self, error: BaseException) -> None:
         self._error = error

@@ -27,7 +27,7 @@ _open: "weakref.WeakSet[JournalWriter]" = weakref.WeakSet()
 
 
 class JournalWriter:
-    """Hold it with `with` to append. That first takes in what other processes have appended."""
+    """An open journal. Hold it with `with` to append, which first takes in what other processes wrote."""
 
     def __init__(self, path: Path, run: BaseRun, lock: ChainLock | None = None) -> None:
         self.path, self.run, self.lock = path, weakref.ref(run), lock
@@ -77,7 +77,7 @@ class JournalWriter:
             self._turn.release()
 
     def append(self, kind: EntryType, **fields: Any) -> int:
-        """Returns the entry's number, or 0 if it could not be written."""
+        """Write an entry. Returns its number, or 0 if it could not be written."""
         if self.has_ended or self._depth > 1:  # deeper, a signal's handler has interrupted an append
             return 0
         entry = JournalEntry(self.length + 1, kind, utc_now(), **fields)
@@ -97,7 +97,7 @@ class JournalWriter:
         return entry.n
 
     def sync(self) -> None:
-        """Call it with the journal released, so that threads wait for the disk together."""
+        """Wait for the disk. Call it with the journal released, so that threads wait together."""
         with never_raise("sync the journal"):
             if not self._file.closed:
                 _sync_data(self._file.fileno())

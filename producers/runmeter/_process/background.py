@@ -5,8 +5,8 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _FORK_WARNING = re.compile(r"This process \(pid=\d+\) is multi-threaded")
@@ -21,12 +21,16 @@ def start(work: Callable[[], object]) -> None:
     it those that the job has blocked.
     """
     _running.add(token := object())  # now, as the job may fork before the thread has run
+    can_block = hasattr(signal, "pthread_sigmask")
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()) if can_block else ()
     try:
-        with _signals_blocked():  # a thread inherits this
-            _thread.start_new_thread(_run, (work, token))
+        _thread.start_new_thread(_run, (work, token))  # which inherits the mask
     except RuntimeError:
         _running.discard(token)
         raise
+    finally:
+        if can_block:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def before_fork() -> None:
@@ -41,18 +45,6 @@ def before_fork() -> None:
 def after_fork_in_child() -> None:
     _running.clear()
     _drop_filter()
-
-
-@contextmanager
-def _signals_blocked() -> Iterator[None]:
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def _run(work: Callable[[], object], token: object) -> None:

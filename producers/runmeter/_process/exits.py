@@ -4,13 +4,14 @@ import builtins
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from runmeter._process.patches import Patches
 from runmeter._process.signals import on_main_thread
 
 _UNASSIGNED_TOOLS = (4, 3)  # of `sys.monitoring`
+_WORKER = "BaseProcess._bootstrap"  # a process of `multiprocessing` begins above this
 
 _patches = Patches()
 _earlier_error: BaseException | None = None
@@ -62,18 +63,11 @@ def _monitor() -> bool:
 
 
 def _outermost_code() -> CodeType | None:
-    """Of the main thread. A process of `multiprocessing` begins above that module's `_bootstrap`."""
+    """The code of the main thread's outermost frame."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame and frame.f_back and not _is_bootstrap(frame.f_back):
+    while frame and frame.f_back and getattr(frame.f_back.f_code, "co_qualname", "") != _WORKER:
         frame = frame.f_back
     return frame.f_code if frame else None
-
-
-def _is_bootstrap(frame: FrameType) -> bool:
-    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
-        "multiprocessing.process",
-        "_bootstrap",
-    )
 
 
 def _on_unwind(_code: CodeType, _offset: int, error: BaseException) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
-from runmeter._delivery.spool import Place, Spool
+from runmeter._delivery.spool import LinePosition, Spool
 from runmeter._process import job_secrets
 from runmeter._recording.values import MAX_LINE_BYTES, as_text, cut, to_json, valid_text
 from runmeter_common.diagnostics import let_through
@@ -64,7 +64,7 @@ def set_overflows_aside() -> None:
 
 
 class Emitter:
-    """With no spool, it discards. A guest adds to a run that another process started and will end."""
+    """Writes one run's events to a spool, if it has one. A guest adds to a run of another process."""
 
     def __init__(self, header: RunHeader, spool: Spool | None, guest: bool = False) -> None:
         self.header = header
@@ -85,7 +85,7 @@ class Emitter:
         self._declaration = b"#%b%b\n" % (self._tag, _encode(Message(self.header, [], self.number)))
 
     def emit(self, event: Event, ending: bytes = b"\n") -> int:
-        """Sets `seq`, and makes the text safe. Returns the length of the line, or 0 if it was not kept.
+        """Number the event, make its text safe and spool it. Returns the line's length, or 0 if not kept.
 
         An event that cannot be written counts as dropped, and is set aside.
         """
@@ -135,7 +135,7 @@ class Emitter:
                     payload = job_secrets.hidden_in_json(message).encode()
             self.spool.set_aside(f"run {self.header.id}", reason, payload)
 
-    def emit_revisable(self, event: Event) -> tuple[Place, int] | None:
+    def emit_revisable(self, event: Event) -> tuple[LinePosition, int] | None:
         """Emit a meter's event so that `revise` can change its count. The caller holds the spool's lock."""
         if not self.spool:
             return None
@@ -145,7 +145,7 @@ class Emitter:
         alone = length and self.spool.end() == (segment, start + length)
         return ((segment, start), length) if alone else None
 
-    def revise(self, event: Event, place: Place, length: int) -> bool:
+    def revise(self, event: Event, place: LinePosition, length: int) -> bool:
         """Rewrite an event that nobody can have read yet."""
         line = (self._tag + _encode(event)).ljust(length - 1) + b"\n"
         return self.spool is not None and len(line) == length and self.spool.overwrite(place, line)

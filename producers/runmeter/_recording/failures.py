@@ -19,6 +19,8 @@ class Die(Exception):
 
 
 class Ending(NamedTuple):
+    """The arguments of `Step.end`."""
+
     status: Outcome
     message: str | None = None
     code: int | None = None
@@ -67,7 +69,7 @@ def mark_logged(error: BaseException, ts: int) -> None:
 
 
 def logged_since(error: BaseException, ts: int) -> bool:
-    """So that the steps an exception passes through on its way out do not each log it."""
+    """Whether an inner step has logged it, so that the steps that it leaves do not each do so."""
     return _last_logged(error)[0] >= ts
 
 

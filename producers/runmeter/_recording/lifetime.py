@@ -32,8 +32,8 @@ class _OpenStep(Protocol):
     def leave_to_parent(self) -> None: ...
 
 
-class _State:
-    """A fork begins with a new one."""
+class _ProcessState:
+    """What this process has begun. A fork starts afresh."""
 
     has_run = False
     has_heartbeat = False
@@ -44,7 +44,7 @@ class _State:
         self.lock = threading.RLock()
 
 
-_state = _State()
+_state = _ProcessState()
 _first_pid = os.getpid()
 _hooked = threading.Lock()  # taken once, by whichever thread comes first
 
@@ -170,7 +170,7 @@ def is_worker() -> bool:
 
 def _after_fork() -> None:
     global _state
-    _state = _State()
+    _state = _ProcessState()
     background.after_fork_in_child()
     exits.unwatch()
     spools.after_fork()

@@ -199,16 +199,15 @@ class Meter:
         self._warn((role, whole == _in_range(whole)), f"{told}: {_WHOLE_NUMBERS}")
 
     def _warn(self, topic: object, text: str) -> None:
-        """Once for each topic, whatever the run's level and however often the step is repeated."""
+        """Log a warning once for each topic, whatever the level and however often the step repeats."""
         if self.emitter.spool and (key := (self._step.path, self.label, topic)) not in self.emitter.warned:
             self.emitter.warned.add(key)
             self._step.log._write("warning", f"meter {self.label!r} {text}", {})
 
     def _event(self, count: int) -> Event:
-        step, count = self._step, _in_range(count)
-        return Event(
-            0, now(), "meter", step=step.path, part=step.part, label=self.label, count=count, **self._facts
-        )
+        event = Event(0, now(), "meter", label=self.label, count=_in_range(count), **self._facts)
+        event.step, event.part = self._step.path, self._step.part
+        return event
 
 
 def _in_range(count: int) -> int:

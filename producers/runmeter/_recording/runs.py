@@ -125,7 +125,7 @@ class Run(BaseRun):
 
     @boundary("a run's parameters")
     def _parameters(self) -> str | None:
-        """As a masked JSON object. An `argparse.Namespace` gives its attributes."""
+        """The parameters as a masked JSON object. An `argparse.Namespace` gives its attributes."""
         if (params := self.options.get("params")) is None:
             return None
         data = to_json(vars(params) if type(params).__name__.endswith("Namespace") else params)
@@ -133,7 +133,7 @@ class Run(BaseRun):
 
     @boundary("a fact about a run")
     def _fact(self, *choices: object) -> str | None:
-        """The first that is given."""
+        """The first choice that is given, masked."""
         return next((mask_name(as_name(choice)) for choice in choices if choice), None)
 
     @boundary("a run's header")

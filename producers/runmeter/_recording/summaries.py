@@ -1,14 +1,13 @@
 """A summary as events: one a record, or several for a record too large for one."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from runmeter._process import job_secrets
 from runmeter._recording.emitter import Emitter, boundary, now
 from runmeter._recording.failures import headline
 from runmeter._recording.values import as_name, records, to_json
 from runmeter_common.diagnostics import let_through
-from runmeter_schemas.events import Event, Kind
+from runmeter_schemas.events import Event
 from runmeter_schemas.fitting import record_pieces
 from runmeter_schemas.limits import MAX_TEXT_BYTES
 from runmeter_schemas.masking import mask_record
@@ -18,7 +17,7 @@ _OBJECTS_IN_OUTLINE = 10
 
 
 class Summary:
-    """Reads the job's iterators to their end whether or not it records, so that they fare the same."""
+    """Emits the records of one summary. It reads iterators to their end whether or not it records."""
 
     def __init__(self, emitter: Emitter, step: str) -> None:
         self.emitter = emitter
@@ -51,7 +50,7 @@ class Summary:
         except Exception as error:  # of the job's own iterator, so its log is the place for it
             let_through(error)
             warning = f"summary {label} is incomplete: {headline(error)}"
-            self._emit("log", level="warning", message=warning)
+            self.emitter.emit(Event(0, self._ts, "log", step=self._step, level="warning", message=warning))
         self._counts[label] = self._counts.get(label, 0) + count
 
     def _add_record(self, label: str, record: object) -> None:
@@ -62,7 +61,6 @@ class Summary:
         pieces = record_pieces(mask_record(job_secrets.hidden_in_json(data), label))
         part = next(self.emitter.parts)
         for piece in pieces:
-            self._emit("summary", label=label, part=part, count=len(pieces), data=piece)
-
-    def _emit(self, kind: Kind, **fields: Any) -> None:
-        self.emitter.emit(Event(0, self._ts, kind, step=self._step, **fields))
+            event = Event(0, self._ts, "summary", step=self._step, label=label, part=part, data=piece)
+            event.count = len(pieces)
+            self.emitter.emit(event)

@@ -12,7 +12,7 @@ from runmeter._process import job_secrets
 from runmeter_common.diagnostics import let_through
 from runmeter_schemas.fitting import clip
 from runmeter_schemas.limits import MAX_JSON_DEPTH, MAX_NAME_BYTES, MAX_TEXT_BYTES
-from runmeter_schemas.masking import MASK, mask, mask_name
+from runmeter_schemas.masking import MASK, mask, mask_command, mask_name
 
 MAX_LINE_BYTES = MAX_TEXT_BYTES // 2  # leaves room for an event's data beside its message
 MAX_DEPTH = 50
@@ -89,6 +89,11 @@ def _size(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(len(text[at : at + _MARGIN].encode(errors="replace")) for at in range(0, len(text), _MARGIN))
+
+
+def safe_command(words: Iterable[str]) -> list[str]:
+    """A command line without secrets. It goes word by word, since quoting would disguise one."""
+    return mask_command([valid_text(job_secrets.hidden(word)) for word in words])
 
 
 def valid_text(value: object) -> str:
