@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from runmeter_common.diagnostics import never_raise
 
-DIRECTIVE = MARK = "::runmeter "
+DIRECTIVE = "::runmeter "
 ERRORS_ON_STDOUT = ("Fatal error: ", "Parse error: ")  # which is where PHP prints its last words
 BINARY = "[binary output is not recorded]"
 LONGEST_DIRECTIVE = 32 * 2**20

@@ -27,9 +27,6 @@ class Ending(NamedTuple):
     label: str | None = None
 
 
-Verdict = Ending
-
-
 def ending_of(error: BaseException) -> Ending:
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
