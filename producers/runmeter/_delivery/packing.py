@@ -23,7 +23,7 @@ _decode_dead_letter = msgspec.json.Decoder(DeadLetter).decode
 _decode_lines = msgspec.json.Decoder(Event).decode_lines
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 _NO_EVENTS = b'"events":[]'
-_DAMAGE = (ValueError, RecursionError)
+_DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def pack(

@@ -99,7 +99,7 @@ class OutputRecorder:
                 step.log.log(verb, rest)
             else:
                 raise ValueError("expected step NAME, end [failure] in a step, meter, summary or a log level")
-        except (ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             step.log.warning("ignored the directive %r: %s", line, error)
 
     def _begin(self, names: list[str]) -> None:

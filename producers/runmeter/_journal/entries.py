@@ -175,7 +175,7 @@ class JournalParser:
     def _decode(self, line: bytes, kind: type[S]) -> S:
         try:
             return msgspec.json.decode(line, type=kind)
-        except (ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise self._damage(str(error)) from None
 
     def _damage(self, cause: str) -> JournalError:

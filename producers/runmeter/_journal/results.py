@@ -168,7 +168,7 @@ def _as_plain_rows(items: list[Any]) -> msgspec.Raw | None:
             return None
         kinds = set(map(type, chain.from_iterable(map(dict.values, items))))
     if kinds <= {type(None), bool, int, float, str}:
-        with suppress(ValueError, OverflowError):
+        with suppress(msgspec.DecodeError, ValueError, OverflowError):
             if msgspec.json.decode(data := msgspec.json.encode(items)) == items:
                 return msgspec.Raw(data)
     return None
