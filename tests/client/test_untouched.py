@@ -1,5 +1,6 @@
 """Each job runs bare, with a stand-in that does nothing, and recorded. It must observe the same."""
 
+import re
 import signal
 import sys
 import textwrap
@@ -250,6 +251,8 @@ def test_a_job_observes_the_same_bare_and_recorded(host, name):
     stand_in.unlink()
 
     recorded = host.python(code, returncode)
+    if sys.version_info < (3, 11):  # which cannot take a decorator's frame out of a traceback
+        recorded.stderr = re.sub(r'  File ".*/_recording/decorating.py".*\n.*\n', "", recorded.stderr)
 
     assert (recorded.stdout.decode(), recorded.stderr) == (bare.stdout.decode(), bare.stderr)
     assert host.rows("status") == [(status,)]

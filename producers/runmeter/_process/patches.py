@@ -37,7 +37,10 @@ class Patches:
 
 
 def drop_own_frames(error: BaseException) -> None:
-    """Take runmeter's wrappers out of the traceback of an exception that a bare `raise` will pass on."""
+    """Take runmeter's wrappers out of the traceback of an exception that a bare `raise` will pass on.
+
+    On Python 3.10 they stay, as `raise` has its own copy of the traceback.
+    """
     trace = error.__traceback__
     while trace and trace.tb_frame.f_globals.get("__name__", "").startswith("runmeter."):
         trace = trace.tb_next

@@ -80,11 +80,12 @@ class Host:
         self.fix()
         return ids[0], job
 
-    def cli(self, *arguments):
-        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    def cli(self, *arguments, **options):
+        return CliRunner(**options).invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
     def rows(self, *arguments):
-        done = self.cli(*arguments, "--format", "json")
+        apart = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}  # before click 8.2
+        done = self.cli(*arguments, "--format", "json", **apart)
         assert done.exit_code == 0, done.output
         return json.loads(done.stdout)
 
