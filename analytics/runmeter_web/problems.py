@@ -4,8 +4,13 @@ from starlette.exceptions import HTTPException
 
 from runmeter_warehouse.errors import NotFound, ParameterError, QueryError, WarehouseError
 
-_STATUSES = {ParameterError: 400, QueryError: 400, NotFound: 404, WarehouseError: 503}
-EXPECTED = (HTTPException, *_STATUSES)
+_STATUSES: dict[type[Exception], int] = {
+    ParameterError: 400,
+    QueryError: 400,
+    NotFound: 404,
+    WarehouseError: 503,
+}
+EXPECTED: tuple[type[Exception], ...] = (HTTPException, *_STATUSES)
 
 
 def describe(error: Exception) -> tuple[int, str]:
