@@ -65,6 +65,7 @@ def test_the_image_gets_every_package_and_does_not_run_as_root():
     assert re.findall(r"^USER (.*)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE) == ["10001"]
 
 
+@pytest.mark.slow
 def test_the_grants_let_the_writer_work_and_the_reader_only_read(tmp_path):
     @contextmanager
     def granted(user):

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, get_args, get_origin
 import avro.io
 import avro.schema
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -136,6 +137,7 @@ print(json.dumps([
 """
 
 
+@pytest.mark.slow
 def test_a_release_with_more_fields_and_symbols_reads_what_the_first_one_wrote(tmp_path):
     package = shutil.copytree(AVRO_SCHEMA_PATH.parent, tmp_path / "runmeter_schemas")
     schema = json.loads(AVRO_SCHEMA_PATH.read_text())
