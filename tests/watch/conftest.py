@@ -71,7 +71,8 @@ def logged():
 def watching(warehouse, tmp_path, hook, monkeypatch):
     """Start a watch with this configuration. Its `told()` gives the titles of all notifications so far."""
     rigs = []
-    monkeypatch.setattr(worker, "FIRST_BACKOFF_S", 0.02)
+    monkeypatch.setattr(worker, "FIRST_BACKOFF_S", 0.005)
+    monkeypatch.setattr(worker, "MAX_BACKOFF_S", 0.05)
     monkeypatch.setattr(apprise.URLBase, "throttle", lambda *_, **__: None)
 
     def start(config="", now=MONDAY, notify=True, **settings):

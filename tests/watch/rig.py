@@ -3,6 +3,7 @@
 import json
 import uuid
 from datetime import UTC, datetime, timedelta
+from time import monotonic, sleep
 
 from runmeter_common.settings import Settings
 from runmeter_schemas.events import Event, Message, RunHeader
@@ -12,7 +13,6 @@ from runmeter_warehouse.maintenance.dead_letters import WATCH_SOURCES
 from runmeter_warehouse.uptime import Interval
 from runmeter_watch.service import Watch
 from runmeter_watch.setup import load_setup
-from tests.support.server import eventually
 from tests.support.store import put, rows
 
 SECOND, MINUTE, HOUR, DAY = (timedelta(**{unit: 1}) for unit in ("seconds", "minutes", "hours", "days"))
@@ -110,5 +110,9 @@ class Rig:
         self.watch.check()
 
     def drain(self):
+        """Wait until every destination has taken its queue. Most tests do, so it polls finely."""
+        deadline = monotonic() + 90
         for worker in self.watch.outbox.workers.values():
-            eventually(lambda worker=worker: worker.saved_position >= worker.queued)
+            while worker.saved_position < worker.queued:
+                assert monotonic() < deadline, f"{worker.name} {worker.error}"
+                sleep(0.002)

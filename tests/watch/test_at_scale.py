@@ -1,8 +1,12 @@
 """Generated nights and months, and what a check reads."""
 
+import pytest
+
 from tests.support.store import rows
 from tests.watch.generated import NightlyJob
 from tests.watch.rig import DAY, HOUR, IMPORTED, MONDAY
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_night_of_2000_jobs_gives_exactly_its_18_incidents(watching):

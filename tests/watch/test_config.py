@@ -30,6 +30,10 @@ def load(home, text, **settings):
         ('lag_limit = "soon"', 'lag_limit must be a duration .* such as "45s"'),
         ('timezone = "Mars/Olympus"', "timezone must be a time zone"),
         ('timezone = "../../etc"', "timezone must be a time zone"),
+        ('timezone = "/hunter2"', "timezone must be a time zone"),
+        ('lag_limit = "53w"', "lag_limit must be a duration"),
+        ('[notify.a]\nurl = "json://x"\nkinds = "hunter2"', "notify.a.kinds must be chosen from"),
+        ('[subscriptions.a]\nwebhook = "http://x"\nheaders = "hunter2"', "headers must be a table"),
         ('url = "runs.example.com"', "url must be the dashboard's address"),
         ('[jobs.load]\ngrace = "1m"', r"jobs must be tables, each headed \[\[jobs\]\]"),
         ('[[jobs]]\ngrace = "1m"', r"jobs\[1\].name is required"),
@@ -82,6 +86,10 @@ def test_later_entries_win_key_by_key_in_a_file_saved_on_windows(tmp_path):
     jobs = load(tmp_path, text.replace("\n", "\r\n")).config.jobs
     assert jobs[Job("a", "load")].time_limit == timedelta(minutes=90)
     assert [jobs[Job(project, "load")].grace.seconds for project in ("a", "b", None)] == [120, 60, 60]
+
+
+def test_durations_are_those_of_the_commands(tmp_path):
+    assert load(tmp_path, 'history_after = "2w"').config.history_after == timedelta(days=14)
 
 
 def test_with_kafka_runs_are_published_unless_that_is_turned_off(tmp_path):

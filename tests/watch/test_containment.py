@@ -62,6 +62,7 @@ STAGES = [
 ]
 
 
+@pytest.mark.slow
 def test_whichever_stage_raises_for_one_run_the_others_are_judged_and_passed_on(watching, monkeypatch, hook):
     rig, draw, others = watching(CONFIG), random.Random(1), set()
     for number, (owner, name, status) in enumerate(STAGES):
@@ -85,6 +86,7 @@ def test_whichever_stage_raises_for_one_run_the_others_are_judged_and_passed_on(
     assert rig.told().count("runmeter cannot judge a run") == 1
 
 
+@pytest.mark.slow
 def test_it_is_a_dead_letter_once_spares_its_children_and_is_judged_on_a_retry(watching, monkeypatch):
     rig = watching(CONFIG)
     with monkeypatch.context() as faults:

@@ -51,7 +51,7 @@ def test_a_webhook_refuses_some_notices_and_takes_them_on_a_retry(watching, hook
 
 
 def test_a_webhook_that_takes_nothing_loses_nothing(watching, hook, monkeypatch):
-    monkeypatch.setattr("runmeter_watch.delivery.worker.MAX_BACKOFF_S", 0.02)
+    monkeypatch.setattr("runmeter_watch.delivery.worker.MAX_BACKOFF_S", 0.005)
     hook.status = 400
     rig = watching(webhook(hook), notify=False)
     send(rig, JOBS)

@@ -9,10 +9,12 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
+
 from runmeter_common.settings import Settings
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.migrate import migrate
-from runmeter_watch import leadership
+from runmeter_watch import leadership, service
 from tests.support.server import RUNMETER, environment, eventually
 from tests.support.store import put, rows
 from tests.watch.rig import HOUR, run
@@ -55,6 +57,7 @@ def test_status_through_a_failure_a_dismissal_and_a_stop(launch, tmp_path, hook)
     assert (stopped.returncode, [one["kind"] for one in json.loads(stopped.stdout)]) == (1, ["lag"])
 
 
+@pytest.mark.slow
 def test_a_bad_file_stops_up_at_the_start(tmp_path):
     configured(tmp_path, '[[jobs]]\nname = "load"\ngrace = 10')
     done = subprocess.run(
@@ -90,7 +93,22 @@ def test_servers_that_share_a_store_with_no_kafka_take_turns(clickhouse, tmp_pat
         assert (first.watch, rows(warehouse, "SELECT occurrences FROM incidents")) == (None, [(300,)])
 
 
-def test_a_worker_relieved_in_mid_check_does_not_overwrite_its_successor(warehouse, monkeypatch):
+def test_a_resting_leader_wakes_when_it_is_told_of_a_batch_and_not_once_it_is_closed(warehouse, monkeypatch):
+    monkeypatch.setattr(service, "REST_ALONE", HOUR)
+    monkeypatch.setattr(service, "REST_SHARED", HOUR)
+    with closing(leadership.Leadership(warehouse.settings, warehouse, lambda: True)) as leader:
+        leader.check()
+        put(warehouse, run("load", datetime.now(UTC), "failure"))
+        leader.check()
+        assert rows(warehouse, "SELECT job FROM incidents") == []
+        leader.on_batch_stored(2)
+        leader.check()
+        assert rows(warehouse, "SELECT job FROM incidents") == [("load",)]
+    leader.check()
+    assert leader.watch is None
+
+
+def test_a_leader_revoked_in_mid_check_does_not_overwrite_its_successor(warehouse, monkeypatch):
     slow, successor = (leadership.Leadership(warehouse.settings, warehouse, lambda: True) for _ in range(2))
     put(warehouse, run("load", datetime.now(UTC), "failure", id="first"))
     slow.check()

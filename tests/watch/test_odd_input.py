@@ -5,6 +5,8 @@ import random
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from runmeter_schemas.events import Event, Message, RunHeader
 from runmeter_schemas.limits import MAX_DURATION_US, MAX_MESSAGE_BYTES, MAX_TS, MIN_TS
 from tests.support.store import put, rows
@@ -66,6 +68,7 @@ def odd_message(draw):
     return Message(header, draw.sample(events, draw.randint(1, 4)), 1)
 
 
+@pytest.mark.slow
 def test_odd_runs_are_all_examined_and_passed_on(watching, hook):
     config = f"""
         [[jobs]]

@@ -78,7 +78,7 @@ def test_a_lost_runs_message_that_is_published_again_changes_nothing(watching, h
     assert [one["status"] for one in lines(rig)] == ["running", "lost"]
 
 
-def test_chosen_jobs_step_detail_and_lineage(watching):
+def test_chosen_jobs_step_detail_and_place_in_the_tree(watching):
     config = """
         [subscriptions.log]
         file = "runs.jsonl"
@@ -167,6 +167,7 @@ def test_a_table_gets_each_notice_once(watching, tmp_path, own_ddl):
         assert database.execute(query).fetchall() == stored
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not program("mariadbd"), reason="MariaDB's server is not installed")
 def test_mariadb_takes_long_and_unusual_text(watching):
     with running_mariadb("--innodb-log-file-size=8M") as mariadb, closing(mariadb.connect()) as connection:
