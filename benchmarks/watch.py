@@ -71,7 +71,7 @@ def check_costs(warehouse: Warehouse, job_count: int, days: int, repeats: int) -
                 if some:
                     put(warehouse, *(job.run(MONDAY) for job in some), at=micros(rig.now))
                 times.append(timed(rig.watch.check))
-            cells.append(" / ".join(spread([one[column] for one in times]) for column in (0, 1)))
+            cells.append(" / ".join(spread([pair[column] for pair in times]) for column in (0, 1)))
         changed_runs.SLOWEST_WRITE_US = slack
         [(watched,)] = rows(warehouse, "SELECT count() FROM watched_runs FINAL")
         assert watched == job_count * days + repeats * sum(BATCHES), "a run was passed over"

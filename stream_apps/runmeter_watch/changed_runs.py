@@ -47,9 +47,8 @@ class ChangedRuns:
             total += rows
         if not self.polled:
             return [], watermark
-        runs = records.read(
-            self.warehouse, RunId, "watch_written", first=self.polled[0], last=self.polled[-1]
-        )
+        first, last = self.polled[0], self.polled[-1]
+        runs = records.read(self.warehouse, RunId, "watch_written", first=first, last=last)
         return [run.run_id for run in runs], watermark
 
     def commit(self) -> None:

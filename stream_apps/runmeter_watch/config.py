@@ -1,6 +1,5 @@
 """`runmeter.toml`: what to expect of jobs, whom to tell, and where to pass runs on."""
 
-import re
 import tomllib
 from collections import defaultdict
 from datetime import datetime, tzinfo
@@ -19,8 +18,6 @@ from runmeter_watch.config_values import (
     Flag,
     Many,
     Percentage,
-    Period,
-    Proportion,
     Text,
     Zone,
     chosen_from,
@@ -30,11 +27,11 @@ from runmeter_watch.config_values import (
 from runmeter_watch.findings import KINDS
 from runmeter_watch.runs import Job, fits
 
+A = TypeVar("A", bound="Audience")
+
 DESTINATIONS = ("kafka", "database", "file", "webhook", "function")
 _SUBSCRIPTIONS_WITH_KAFKA = {"runs": {"kafka": topics.RUNS, "every": "1m"}}
-_READ_TOPICS = (
-    rf"{re.escape(topics.EVENTS)}\Z|{re.escape(topics.DEAD_LETTERS)}\Z|{re.escape(topics.RAW_PREFIX)}"
-)
+_READ_TOPICS = rf"({topics.EVENTS}|{topics.DEAD_LETTERS})\Z|{topics.RAW_PREFIX}".replace(".", r"\.")
 _TOPIC = matching(
     rf"(?!{_READ_TOPICS})[A-Za-z0-9._-]{{1,249}}",
     f"a topic that runmeter does not read, such as {topics.RUNS}: letters, digits, dots, - and _",
@@ -47,10 +44,10 @@ class JobRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     context: Text = "*"
     schedule: Cron | None = None
     timezone: Zone | None = None
-    grace: Duration = Period(minutes=15)
+    grace: Duration = Duration("15m")
     time_limit: Duration | None = None
     balances: Many[Balance] = Many()
-    tolerance: Percentage = Proportion(0)
+    tolerance: Percentage = Percentage("0%")
     alerting_bands: Many[Text] = Many(("alert", "bad", "critical", "error", "poor", "red"))
     anomalies: Flag = True
     alert_on_stopped: Flag | None = None  # None: unless a person stopped it at a terminal
@@ -63,9 +60,7 @@ class JobRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("has a schedule, so it must name one job, with no *")
 
     def covers(self, job: Job) -> bool:
-        return (
-            fits(job.name, self.name) and fits(job.project, self.project) and fits(job.context, self.context)
-        )
+        return all(map(fits, job, (self.project, self.name, self.context)))
 
 
 class JobEntries:
@@ -79,10 +74,8 @@ class JobEntries:
         self.positions: dict[str, list[int]] = defaultdict(list)  # by name; "*" holds all the patterns
         self.merged: dict[Job, JobRules] = {}
         for position, table in enumerate(tables):
-            name = table.get("name") if isinstance(table, dict) else None
-            entry = convert_table(
-                table, JobRules, f"jobs[{name if isinstance(name, str) else position + 1!r}]"
-            )
+            is_named = isinstance(table, dict) and isinstance(table.get("name"), str)
+            entry = convert_table(table, JobRules, f"jobs[{table['name'] if is_named else position + 1!r}]")
             self.entries.append(entry)
             self.positions["*" if "*" in entry.name else entry.name].append(position)
 
@@ -106,9 +99,7 @@ class Audience(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return f"<{type(self).__name__}>"  # URLs and headers may hold secrets
 
     def wants(self, job: Job) -> bool:
-        return any(fits(job.name, name) for name in self.jobs) and any(
-            fits(job.project, project) for project in self.projects
-        )
+        return fits(job.name, *self.jobs) and fits(job.project, *self.projects)
 
 
 class Notify(Audience, frozen=True, kw_only=True):
@@ -142,8 +133,8 @@ class Subscription(Audience, frozen=True, kw_only=True):
 class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     url: Annotated[str, matching(r"https?://[^\s@]+", "the dashboard's address, from http")] | None = None
     timezone: Zone = msgspec.field(default_factory=tzlocal)
-    lag_limit: Duration = Period(minutes=5)
-    history_after: Duration = Period(hours=24)
+    lag_limit: Duration = Duration("5m")
+    history_after: Duration = Duration("24h")
     jobs: JobEntries
     notify: dict[str, Notify]
     subscriptions: dict[str, Subscription]
@@ -176,13 +167,9 @@ def load_config(settings: Settings) -> Config:
         raise SettingError(f"{path}: {error}") from None
 
 
-A = TypeVar("A", bound=Audience)
-
-
 def _enabled(document: dict[str, Any], key: str, cls: type[A], built_in: dict[str, Any]) -> dict[str, A]:
     if not isinstance(tables := document.get(key, {}), dict):
         raise SettingError(f"{key} must be tables with names, each headed [{key}.NAME]")
-    audiences = {
-        name: convert_table(table, cls, f"{key}.{name}") for name, table in (built_in | tables).items()
-    }
+    tables = built_in | tables
+    audiences = {name: convert_table(table, cls, f"{key}.{name}") for name, table in tables.items()}
     return {name: audience for name, audience in audiences.items() if audience.enabled}

@@ -52,9 +52,7 @@ class DeadLetterQueue:
 
     def add(self, message: OutboxMessage, cause: str) -> None:
         now = utc_now()
-        payload = msgspec.json.encode(
-            OutboxMessage(message.run_id, message.destination, message.body)
-        ).decode()
+        payload = msgspec.json.encode(message).decode()
         letter = {
             # With the time, so that the tombstone of a retried letter spares any that its retry may leave.
             "id": content_number(payload, now.isoformat()),

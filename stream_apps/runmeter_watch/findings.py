@@ -101,9 +101,9 @@ class Finding(msgspec.Struct, omit_defaults=True):
         return redone and success.job == self.ref.job and success.follows(self.ref)
 
     def is_passed_over_by(self, success: RunRef) -> bool:
-        """Whether `success` is a later run of the job that did other work."""
+        """Whether `success` is a later run of the job that did other work, and the first such."""
         is_later = success.job == self.ref.job and success.ended >= self.ref.ended
-        would_resolve = is_later and self.kind in success.passed_checks
+        would_resolve = is_later and self.kind in success.passed_checks and not self.passed_over
         return would_resolve and self.needs_redoing and not success.supersedes(self.ref)
 
 

@@ -10,7 +10,7 @@ from runmeter_warehouse import records
 from runmeter_warehouse.connection import Warehouse
 from runmeter_warehouse.maintenance.record_copies import BLANK
 from runmeter_warehouse.uptime import Interval
-from runmeter_watch.delivery.notices import Notice, NoticeRenderer, intervals_passed, notices_due
+from runmeter_watch.delivery.notices import Notice, fetch_steps, intervals_passed, notices_due, render
 from runmeter_watch.findings import Finding
 from runmeter_watch.incidents import job_state
 from runmeter_watch.incidents.tracker import IncidentTracker
@@ -39,6 +39,9 @@ class WatchedRun(msgspec.Struct, gc=False):
     status: str | None = None
     findings: list[str] = []  # their keys
     note: str | None = None
+
+
+Watched = dict[str, WatchedRun]  # by run
 
 
 class Recheck(NamedTuple):
@@ -102,7 +105,7 @@ class RunMonitor:
                     effects.ancestors.add(ancestor.run_id)
         return effects
 
-    def watched(self, run_ids: Sequence[str]) -> dict[str, WatchedRun]:
+    def watched(self, run_ids: Sequence[str]) -> Watched:
         stored = records.look_up(self.warehouse, WatchedRun, "watch_seen", run_ids)
         return {run_id: WatchedRun(run_id) for run_id in run_ids} | {row.run_id: row for row in stored}
 
@@ -112,9 +115,7 @@ class RunMonitor:
             self.rechecks.pop(run_id, None)
         self.rechecks |= rechecks
 
-    def _evaluate(
-        self, before: dict[str, WatchedRun], context: CheckContext
-    ) -> tuple[list[Evaluation], RunTrees]:
+    def _evaluate(self, before: Watched, context: CheckContext) -> tuple[list[Evaluation], RunTrees]:
         runs = sorted(fetch_runs(self.warehouse, before), key=lambda run: run.ended)
         trees = RunTrees(self.warehouse, runs)
         meters = fetch_meters(self.warehouse, before)
@@ -149,7 +150,7 @@ class RunMonitor:
         self,
         incidents: IncidentTracker,
         evaluations: Sequence[Evaluation],
-        before: dict[str, WatchedRun],
+        before: Watched,
         context: CheckContext,
     ) -> None:
         for evaluation in evaluations:
@@ -175,7 +176,7 @@ class RunMonitor:
                 incidents.note_start(expected, evaluation.ref.began)
 
     def _notices(
-        self, evaluations: Sequence[Evaluation], before: dict[str, WatchedRun], trees: RunTrees, now: datetime
+        self, evaluations: Sequence[Evaluation], before: Watched, trees: RunTrees, now: datetime
     ) -> list[OutboxMessage]:
         subscriptions = self.config.subscriptions
         notices: list[Notice] = []
@@ -183,8 +184,8 @@ class RunMonitor:
             run_id = evaluation.run.run_id
             checked_at = self.rechecks[run_id].checked_at if run_id in self.rechecks else None
             notices += notices_due(subscriptions, evaluation, before[run_id].status, checked_at, now)
-        renderer = NoticeRenderer(self.warehouse, subscriptions, notices, trees, self.url)
-        return [renderer.render(notice, now) for notice in notices]
+        steps = fetch_steps(self.warehouse, notices)
+        return [render(notice, steps, trees, self.url, now) for notice in notices]
 
     def _recheck(self, evaluation: Evaluation, context: CheckContext) -> Recheck:
         run, limit = evaluation.run, evaluation.rules.time_limit

@@ -27,9 +27,10 @@ def job_id(job: Job) -> str:
     return content_id(*(part or "" for part in job))[:16]
 
 
-def fits(name: str | None, pattern: str) -> bool:
-    """Whether the name matches a pattern in which only * is special."""
-    return pattern == "*" or fnmatchcase(name or "", pattern.replace("[", "[[]").replace("?", "[?]"))
+def fits(name: str | None, *patterns: str) -> bool:
+    """Whether the name matches any of the patterns, in which only * is special."""
+    escaped = (pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns)
+    return "*" in patterns or any(fnmatchcase(name or "", pattern) for pattern in escaped)
 
 
 class RunId(msgspec.Struct, gc=False):

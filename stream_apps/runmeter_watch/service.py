@@ -1,9 +1,9 @@
 """The watch's loop: process the runs that changed or fell due, find missed ones, and queue the alerts."""
 
 import logging
-import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from threading import Event
 
 import msgspec
 
@@ -69,9 +69,9 @@ class Watch:
         setup: Setup,
         clock: Clock,
         leader_id: str = "",
-        revoked: threading.Event | None = None,
+        revoked: Event | None = None,
     ) -> None:
-        self.revoked = revoked or threading.Event()
+        self.revoked = revoked or Event()
         self.warehouse = warehouse
         self.setup = setup
         self.config = setup.config
@@ -213,8 +213,7 @@ class Watch:
         if self.dead_letter_groups != before:  # which a dismissal may explain
             self.incidents.refresh()
         system_incidents.note_lag(self.incidents, self.state.watermark, self.config)
-        system_incidents.note_deliveries(self.incidents, self.outbox.workers)
-        system_incidents.note_dead_letters(self.incidents, self.dead_letter_groups)
+        system_incidents.note_deliveries(self.incidents, self.outbox.workers, self.dead_letter_groups)
 
     def _announce(self) -> None:
         """Queue the alerts that are due, and save the incidents."""
@@ -233,9 +232,8 @@ class Watch:
         messages = []
         for incident in incidents:
             body = msgspec.json.encode(alert_for(incident, self.setup.url)).decode()
-            messages += [
-                OutboxMessage(incident.run_id or "", name, body) for name in self.setup.recipients(incident)
-            ]
+            for name in self.setup.recipients(incident):
+                messages.append(OutboxMessage(incident.run_id or "", name, body))
         self.outbox.put(messages)
 
     def _stop_if_revoked(self) -> None:

@@ -22,9 +22,8 @@ class Setup:
         job = Job(incident.project, incident.job, incident.context)
         for name, audience in self.config.notify.items():
             place = f"notify.{name}"
-            wanted = incident.kind in audience.kinds and (
-                incident.kind in SYSTEM_KINDS or audience.wants(job)
-            )
+            is_concerned = incident.kind in SYSTEM_KINDS or audience.wants(job)
+            wanted = is_concerned and incident.kind in audience.kinds
             if (destination := self.destinations[place]).resolves:
                 # It may have been paged for one of the incidents that were merged into this one.
                 wanted |= bool(incident.resolution and incident.merged_ids)
@@ -37,10 +36,8 @@ class Setup:
 def load_setup(settings: Settings) -> Setup:
     """Read the file and make its destinations, which connect to nothing yet. Raises SettingError."""
     config = load_config(settings)
-    tables: dict[str, Notify | Subscription] = {
-        f"notify.{name}": table for name, table in config.notify.items()
-    }
-    tables |= {f"subscriptions.{name}": table for name, table in config.subscriptions.items()}
+    notify = {f"notify.{name}": table for name, table in config.notify.items()}
+    tables = notify | {f"subscriptions.{name}": table for name, table in config.subscriptions.items()}
     try:
         destinations = {place: _destination(settings, place, table) for place, table in tables.items()}
     except SettingError as error:

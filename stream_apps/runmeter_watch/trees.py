@@ -56,9 +56,8 @@ class RunTrees:
         found: dict[str, RunFacts] = {}
         level = [top]
         while level:
-            self._add_aliases(
-                records.look_up(self.warehouse, RunLink, "watch_step_aliases", (run.run_id for run in level))
-            )
+            run_ids = [run.run_id for run in level]
+            self._add_aliases(records.look_up(self.warehouse, RunLink, "watch_step_aliases", run_ids))
             self._add_aliases(RunLink(True, run.alias, run.run_id) for run in level if run.alias)
             names = {name for run in level for name in self.ids(run)}
             links = records.look_up(self.warehouse, RunLink, "watch_run_links", names, declared=False)

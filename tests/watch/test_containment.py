@@ -9,7 +9,6 @@ from runmeter_server.admin.dismissals import dismiss
 from runmeter_warehouse import records
 from runmeter_warehouse.errors import StatementRefused, WarehouseError
 from runmeter_watch import monitor, service, trees
-from runmeter_watch.delivery import notices
 from runmeter_watch.incidents.tracker import IncidentTracker
 from runmeter_watch.rules import evaluator, history
 from tests.support.store import put
@@ -56,7 +55,7 @@ STAGES = [
     (evaluator, "check_balance", "success"),
     (history.History, "add", "success"),
     (IncidentTracker, "report", "failure"),
-    (notices.NoticeRenderer, "render", "failure"),
+    (monitor, "render", "failure"),
     (monitor.RunMonitor, "_recheck", None),
     (service, "alert_for", "failure"),
 ]

@@ -1,3 +1,5 @@
+"""The watch is imported inside the commands, because only the `server` extra has its libraries."""
+
 import secrets
 from typing import TYPE_CHECKING
 

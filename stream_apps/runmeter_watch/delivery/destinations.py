@@ -19,16 +19,17 @@ from runmeter_watch.delivery.secrets import Secrets
 
 TIMEOUT_S = 15
 
-PermanentFailures = dict[int, str]  # the causes, by the index of the body
+Failures = dict[int, str]  # permanent ones: their causes, by the index of the body
 
 
-class MessageRejected(Exception):
+class Rejected(Exception):
     """The destination did not take something, and that may be the fault of either."""
 
 
 class Destination(ABC):
     resolves = False  # the end of an incident closes something there, and tells nobody
     takes_resolutions = True
+    one_at_a_time = False
 
     def __init__(self, settings: Settings, place: str) -> None:
         self.place = place
@@ -36,17 +37,17 @@ class Destination(ABC):
 
     def batch_size(self, bodies: Sequence[str]) -> int:
         """How many of the first go in one `send`."""
-        return len(bodies)
+        return 1 if self.one_at_a_time else len(bodies)
 
     @abstractmethod
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         """Deliver all but those that it returns, which will never be taken. May block.
 
         Raises DeliveryError if the whole destination is at fault, and anything else if a body may be.
         """
 
     def explain(self, error: BaseException) -> str:
-        kind = "" if isinstance(error, DeliveryError | MessageRejected) else f"{type(error).__name__}: "
+        kind = "" if isinstance(error, DeliveryError | Rejected) else f"{type(error).__name__}: "
         return self.scrub(f"{kind}{error}")
 
     def scrub(self, text: str) -> str:
@@ -60,13 +61,13 @@ class Destination(ABC):
             raise DeliveryError(self.explain(error)) from None
 
 
-def check_status(status: int | None, cause: str, count: int = 1) -> PermanentFailures:
+def check_status(status: int | None, cause: str, count: int = 1) -> Failures:
     """What `send` returns or raises, once a request with `count` bodies has had this HTTP status."""
     if status and 200 <= status < 300:
         return {}
     if status in (413, 422) and count == 1:
         return {0: cause}
-    raise (MessageRejected if status in (400, 413, 422) else DeliveryError)(cause)
+    raise (Rejected if status in (400, 413, 422) else DeliveryError)(cause)
 
 
 class _Keys(msgspec.Struct):
@@ -83,7 +84,7 @@ class Topic(Destination):
         self.topic = str(config.kafka)
         self.sender: KafkaSender | None = None
 
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         self.sender = self.sender or KafkaSender(self.settings, TIMEOUT_S)
         keyed = [{"key": msgspec.json.decode(body, type=_Keys).run_id, "value": body} for body in bodies]
         return self.sender.publish(self.topic, keyed)
@@ -94,7 +95,7 @@ class File(Destination):
         super().__init__(settings, place)
         self.path = settings.home / os.path.expanduser(self.secrets.expand("file", str(config.file)))  # noqa: PTH111
 
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         with self.outage_on(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a+b") as file:  # opened each time, so that it can be rotated
@@ -107,6 +108,8 @@ class File(Destination):
 
 
 class Webhook(Destination):
+    one_at_a_time = True
+
     def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         import requests  # slow to import
 
@@ -126,10 +129,7 @@ class Webhook(Destination):
                 f"{place}.webhook must be a URL that starts with http:// or https://"
             ) from None
 
-    def batch_size(self, bodies: Sequence[str]) -> int:
-        return 1
-
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         [body] = bodies
         key = {"Idempotency-Key": msgspec.json.decode(body, type=_Keys).id}
         with self.outage_on(OSError):  # as all the errors of `requests` are
@@ -141,30 +141,25 @@ class Webhook(Destination):
 
 
 class Function(Destination):
+    one_at_a_time = True
+
     def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         super().__init__(settings, place)
         source, _, name = str(config.function).rpartition(":")
         try:
-            is_file = source.endswith(".py")
-            names = (
-                runpy.run_path(str(settings.home / source))
-                if is_file
-                else vars(importlib.import_module(source))
-            )
+            is_file, path = source.endswith(".py"), str(settings.home / source)
+            names = runpy.run_path(path) if is_file else vars(importlib.import_module(source))
         except Exception as error:
             raise SettingError(f"{place}.function could not be loaded: {self.explain(error)}") from None
         if not callable(names.get(name)):
             raise SettingError(f"{place}.function must name a function, and {source} has none called {name}")
         self.function = names[name]
 
-    def batch_size(self, bodies: Sequence[str]) -> int:
-        return 1
-
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         [body] = bodies
         try:
             if inspect.iscoroutine(result := self.function(msgspec.json.decode(body))):
                 asyncio.run(result)
         except BaseException as error:  # it may also call sys.exit
-            raise MessageRejected(self.explain(error)) from None
+            raise Rejected(self.explain(error)) from None
         return {}

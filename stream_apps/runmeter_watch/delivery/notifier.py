@@ -17,13 +17,7 @@ from runmeter_common.senders import DeliveryError
 from runmeter_common.settings import SettingError, Settings
 from runmeter_watch.config import Notify
 from runmeter_watch.delivery.alerts import Alert, digest
-from runmeter_watch.delivery.destinations import (
-    TIMEOUT_S,
-    Destination,
-    MessageRejected,
-    PermanentFailures,
-    check_status,
-)
+from runmeter_watch.delivery.destinations import TIMEOUT_S, Destination, Failures, Rejected, check_status
 
 DIGEST_ABOVE = 5
 MAX_DIGEST = 50
@@ -61,7 +55,7 @@ class Notifier(Destination):
             self.service.overflow_mode = apprise.OverflowMode.SPLIT
 
     def batch_size(self, bodies: Sequence[str]) -> int:
-        if len(bodies) <= DIGEST_ABOVE:
+        if self.one_at_a_time or len(bodies) <= DIGEST_ABOVE:
             return 1
         try:
             alerts = _decoded(bodies[:MAX_DIGEST])
@@ -70,14 +64,14 @@ class Notifier(Destination):
         counts = range(2, len(alerts) + 1)
         return 1 + bisect_left(counts, True, key=lambda count: not self._fits(*digest(alerts[:count])))
 
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         alerts = _decoded(bodies)
         title, text = digest(alerts) if alerts[1:] else (alerts[0].title, self._shortened(alerts[0]))
         kind = "success" if all(alert.is_resolution for alert in alerts) else "failure"
         result = self.apprise.notify(text, title, kind, body_format="text", log_level=logging.INFO)
         return {} if result else self._check_failure(list(result.logs()), len(bodies))
 
-    def _check_failure(self, logs: Sequence[apprise.NotifyLogEntry], count: int) -> PermanentFailures:
+    def _check_failure(self, logs: Sequence[apprise.NotifyLogEntry], count: int) -> Failures:
         """What `send` returns or raises after a failure, which Apprise describes only in its log."""
         said = " ".join(entry.message for entry in logs if entry.level != "INFO") or "it was not accepted"
         cause, status = self.scrub(said), _FAILING_STATUS.search(said)
@@ -85,7 +79,7 @@ class Notifier(Destination):
             raise DeliveryError(cause)
         try:
             return check_status(int(status[1]) if status else 400, cause, count)
-        except MessageRejected:
+        except Rejected:
             if not any(entry.message.startswith("Sent ") for entry in logs):
                 raise
         # One recipient is wrong, and each retry would reach the others again.
@@ -112,7 +106,7 @@ class Notifier(Destination):
 class Pager(Notifier):
     """Each incident is one of the service's own, which its recovery resolves."""
 
-    resolves = True
+    resolves = one_at_a_time = True
 
     def __init__(self, settings: Settings, place: str, config: Notify) -> None:
         super().__init__(settings, place, config)
@@ -120,20 +114,17 @@ class Pager(Notifier):
         self.prefix = getattr(self.service, self.key_name, None) or "runmeter"
         self.action = self.service.action
 
-    def batch_size(self, bodies: Sequence[str]) -> int:
-        return 1
-
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         [alert] = _decoded(bodies)
         self.service.action = "map" if alert.is_resolution else self.action
-        failed: PermanentFailures = {}
+        failed: Failures = {}
         for incident in alert.incident_ids if alert.is_resolution else alert.incident_ids[:1]:
             setattr(self.service, self.key_name, key := f"{self.prefix}-{incident}")
             is_alias = alert.is_resolution and self.key_name == "alias"
             failed |= self._close(key, alert) if is_alias else super().send(bodies)
         return failed
 
-    def _close(self, alias: str, alert: Alert) -> PermanentFailures:
+    def _close(self, alias: str, alert: Alert) -> Failures:
         """In Opsgenie or Jira. Apprise closes only what it remembers, which a restart loses."""
         is_jira = isinstance(self.service, jira.NotifyJira)
         url = (jira.JIRA_API_LOOKUP if is_jira else opsgenie.OPSGENIE_API_LOOKUP)[self.service.region_name]

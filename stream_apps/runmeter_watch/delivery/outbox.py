@@ -23,10 +23,9 @@ class Outbox:
         clock: Clock,
     ) -> None:
         self.warehouse = warehouse
-        cursors = {
-            row.destination: row for row in records.read(warehouse, DeliveryCursor, "watch_deliveries")
-        }
-        self.position = max((cursor.queued for cursor in cursors.values()), default=0)
+        stored = records.read(warehouse, DeliveryCursor, "watch_deliveries")
+        cursors = {cursor.destination: cursor for cursor in stored}
+        self.position = max((cursor.queued for cursor in stored), default=0)
         self.workers: dict[str, DeliveryWorker] = {}
         for name, destination in destinations.items():
             cursor = cursors.get(name, DeliveryCursor(name))

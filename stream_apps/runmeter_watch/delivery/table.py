@@ -11,7 +11,7 @@ from sqlalchemy.dialects import mssql, mysql
 from runmeter_common.database_url import with_default_driver
 from runmeter_common.settings import SettingError, Settings
 from runmeter_watch.config import Subscription
-from runmeter_watch.delivery.destinations import Destination, PermanentFailures
+from runmeter_watch.delivery.destinations import Destination, Failures
 
 _NAME = sa.Unicode(255)
 _TIME = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql", "mariadb")
@@ -35,8 +35,9 @@ _COLUMNS: dict[str, sa.types.TypeEngine[Any]] = {
 class Table(Destination):
     def __init__(self, settings: Settings, place: str, config: Subscription) -> None:
         super().__init__(settings, place)
+        address = self.secrets.secret("database", str(config.database))
         try:
-            url = with_default_driver(sa.make_url(self.secrets.secret("database", str(config.database))))
+            url = with_default_driver(sa.make_url(address))
             if url.get_backend_name() == "sqlite":
                 url = url.set(database=str(settings.home / (url.database or "runs.db")))
             self.engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
@@ -44,8 +45,6 @@ class Table(Destination):
             raise SettingError(
                 f"{place}.database needs a driver that is not installed: {error.name}"
             ) from None
-        except SettingError:
-            raise
         except (sa.exc.ArgumentError, ValueError):
             raise SettingError(
                 f"{place}.database must be a SQLAlchemy URL, such as mysql://user:password@host/name"
@@ -63,7 +62,7 @@ class Table(Destination):
     def ddl(self) -> str:
         return f"{str(sa.schema.CreateTable(self.table).compile(self.engine)).strip()};"
 
-    def send(self, bodies: Sequence[str]) -> PermanentFailures:
+    def send(self, bodies: Sequence[str]) -> Failures:
         rows = {row["id"]: row for row in map(_row, bodies)}
         with self.outage_on(sa.exc.SQLAlchemyError), self.engine.begin() as connection:
             self.table.create(connection, checkfirst=True)

@@ -23,7 +23,7 @@ from runmeter_warehouse.errors import WarehouseError
 from runmeter_watch.dead_letters import DeadLetterQueue
 from runmeter_watch.delivery.destinations import Destination
 from runmeter_watch.findings import fingerprint_of
-from runmeter_watch.queues import QueuedMessage, drop_delivered, waiting
+from runmeter_watch.queues import OutboxMessage, QueuedMessage, drop_delivered, waiting
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +67,7 @@ class DeliveryWorker(threading.Thread):
         self.backoff = FIRST_BACKOFF_S
         self.prune_at = time.monotonic() + FIRST_PRUNE_S
         self.error: str | None = None
-        self.has_attempted = (
-            self.delivered == self.queued
-        )  # false until what an earlier process left is tried
+        self.has_attempted = self.delivered == self.queued  # what an earlier process left in the queue
         self.waiting_since: datetime | None = None if self.has_attempted else clock()
         self.woken = threading.Event()
         self.stopping = threading.Event()
@@ -127,10 +125,8 @@ class DeliveryWorker(threading.Thread):
             self.last_fingerprint = fingerprint_of(cause)
             return
         self.rejections[item.position] += 1
-        keeps_order = (
-            self.rejections[item.position] < _ROUNDS_IN_ORDER
-            and fingerprint_of(cause) != self.last_fingerprint
-        )
+        is_new_fault = fingerprint_of(cause) != self.last_fingerprint
+        keeps_order = is_new_fault and self.rejections[item.position] < _ROUNDS_IN_ORDER
         if keeps_order or not self._takes_another(item, items[index + 1 :]):
             raise error
 
@@ -159,9 +155,7 @@ class DeliveryWorker(threading.Thread):
         self.done_ahead.update(item.position for index, item in enumerate(items) if index not in failed)
         for index, cause in failed.items():
             self._dead_letter(items[index], cause)
-        if not failed and any(
-            other.position in self.rejections or other.position in self.suspects for other in items
-        ):
+        if not failed and {item.position for item in items} & {*self.rejections, *self.suspects}:
             # It was an outage, which says nothing against the others.
             self.rejections.clear()
             self.suspects.clear()
@@ -169,7 +163,7 @@ class DeliveryWorker(threading.Thread):
         return not failed
 
     def _dead_letter(self, item: QueuedMessage, cause: str) -> None:
-        self.dead_letters.add(item, cause)
+        self.dead_letters.add(OutboxMessage(item.run_id, item.destination, item.body), cause)
         self.done_ahead.add(item.position)
         self.suspects.discard(item.position)
         del self.rejections[item.position]
@@ -181,9 +175,8 @@ class DeliveryWorker(threading.Thread):
     def _save_position(self) -> None:
         self.done_ahead = {position for position in self.done_ahead if position > self.delivered}
         if self.delivered > self.saved_position:
-            records.write(
-                self.warehouse, "deliveries", [{"destination": self.name, "position": self.delivered}]
-            )
+            row = {"destination": self.name, "position": self.delivered}
+            records.write(self.warehouse, "deliveries", [row])
             self.saved_position = self.delivered
             if time.monotonic() > self.prune_at:
                 self.prune_at = time.monotonic() + PRUNE_EVERY_S

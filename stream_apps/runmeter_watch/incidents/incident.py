@@ -87,8 +87,8 @@ class Incident(msgspec.Struct, eq=False):
 
     def add(self, new: Finding) -> None:
         """Add a finding, or replace the one that has its id."""
-        self.restore_run(new.ref.run_id)
-        self.restore_work(new.ref.job, new.work)
+        self.restore([self.backlog.of_run.get(new.ref.run_id)])
+        self.restore([self.backlog.of_job[new.ref.job].get(new.work)])
         others = [finding for finding in self.findings if finding.id != new.id]
         self.occurrences += new.key == self.key and len(others) == len(self.findings)
         self.findings = _in_order([*others, new])
@@ -108,30 +108,21 @@ class Incident(msgspec.Struct, eq=False):
         for finding in findings:
             self.backlog.take(finding)
         for job in {finding.ref.job for finding in findings}:
-            room = KEPT_PER_JOB - sum(finding.ref.job == job for finding in self.findings)
-            self._restore(list(islice(reversed(self.backlog.of_job[job].values()), max(0, room))))
-
-    def restore_run(self, run_id: str | None) -> None:
-        """Bring the run's finding back from the backlog."""
-        self._restore([self.backlog.of_run.get(run_id)])
-
-    def restore_work(self, job: Job, work: str | None) -> None:
-        self._restore([self.backlog.of_job[job].get(work)])
+            room = KEPT_PER_JOB - len(self._of_job(job))
+            self.restore(list(islice(reversed(self.backlog.of_job[job].values()), max(0, room))))
 
     def restore_for(self, success: RunRef) -> None:
         """Bring back from the backlog whatever this success may resolve."""
         if self.backlog.of_run:
-            self.restore_run(success.replay_of)
-            self.restore_work(success.job, success.declared_hash)
-            self._restore(list(self.backlog.of_job[success.job].values()) if success.any_parameters else ())
+            of_job = self.backlog.of_job[success.job]
+            redone = of_job.values() if success.any_parameters else [of_job.get(success.declared_hash)]
+            self.restore([self.backlog.of_run.get(success.replay_of), *redone])
 
     def is_renewed_by(self, finding_id: FindingId) -> bool:
         """Whether this finding is of other work, and comes after the job had succeeded again."""
         if not (new := next((finding for finding in self.findings if finding.id == finding_id), None)):
             return False
-        others = [
-            finding for finding in self.findings if finding.ref.job == new.ref.job and finding is not new
-        ]
+        others = [finding for finding in self._of_job(new.ref.job) if finding is not new]
         earlier = [finding for finding in others if finding.ref.ended <= new.ref.ended]
         is_other_work = all(finding.work != new.work for finding in others)
         return is_other_work and bool(earlier) and earlier[-1].passed_over
@@ -151,25 +142,28 @@ class Incident(msgspec.Struct, eq=False):
                 f"runmeter was down, and has not heard what became of {_job_names(self.findings)}: "
                 "run `runmeter flush` on their hosts"
             )
-        if self.key != LAG and (
-            jobs := [finding.ref.job for finding in self.findings if finding.passed_over]
-        ):
+        jobs = [finding.ref.job for finding in self.findings if finding.passed_over]
+        if jobs and self.key != LAG:
             self.summary += f"{_STILL_OPEN}{self._work_left(jobs[-1])})"
 
     def _work_left(self, job: Job) -> str:
         """Name the job's work that has yet to be redone, the latest first."""
-        left = {finding.work: finding for finding in reversed(self.findings) if finding.ref.job == job}
+        left = {finding.work: finding for finding in reversed(self._of_job(job))}
         named = [finding.parameters or f"run {finding.ref.run_id}" for finding in left.values()][:3]
         more = len(left) + len(self.backlog.of_job[job]) - len(named)
         return "; ".join(named) + (f"; and {more:,} more" if more else "")
 
-    def _restore(self, findings: Iterable[Finding | None]) -> None:
+    def _of_job(self, job: Job) -> list[Finding]:
+        return [finding for finding in self.findings if finding.ref.job == job]
+
+    def restore(self, findings: Sequence[Finding | None]) -> None:
+        """Bring these back from the backlog, if they are in it."""
         if restored := [taken for finding in findings for taken in self.backlog.take(finding)]:
             self.findings = _in_order([*self.findings, *restored])
 
     def _trim(self, job: Job) -> None:
         """Forget the job's earlier findings, but not the last of each piece of work."""
-        of_job = [finding for finding in self.findings if finding.ref.job == job]
+        of_job = self._of_job(job)
         if earlier := of_job[:-KEPT_PER_JOB]:
             gone, kept = set(map(id, earlier)), {finding.work for finding in of_job[-KEPT_PER_JOB:]}
             self.findings = [finding for finding in self.findings if id(finding) not in gone]
@@ -183,6 +177,5 @@ def _in_order(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _job_names(findings: Iterable[Finding]) -> str:
-    return one_line(
-        ", ".join(sorted({finding.ref.job.name or "an unnamed job" for finding in findings})), 200
-    )
+    names = {finding.ref.job.name or "an unnamed job" for finding in findings}
+    return one_line(", ".join(sorted(names)), 200)

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any
 
 import msgspec
 
 from runmeter_schemas.identity import content_id
 from runmeter_warehouse import records
-from runmeter_warehouse.connection import Warehouse
+from runmeter_warehouse.connection import Row, Warehouse
 from runmeter_watch.findings import FAMILIES, Finding, FindingId, RunRef
 from runmeter_watch.incidents.incident import LAG, Incident, Resolution
 from runmeter_watch.runs import Job
@@ -27,20 +26,16 @@ class IncidentTracker:
         # By a run's id or alias, and by finding. Some may no longer hold it.
         self.holders: dict[str, dict[FindingId, list[Incident]]] = defaultdict(lambda: defaultdict(list))
         self.repeats: list[tuple[Incident, FindingId]] = []  # new findings of announced incidents
-        for row in records.read(warehouse, dict[str, Any], "watch_incidents"):
+        for row in records.read(warehouse, Row, "watch_incidents"):
             self.open[row["key"]] = Incident.from_row(row)
 
     def refresh(self) -> None:
         """Forget what has been dismissed or erased. Call it before a batch of findings."""
         saved = (incident.id for incident in self.open.values() if incident not in self.changed)
-        kept = {
-            row["id"] for row in records.look_up(self.warehouse, dict[str, str], "watch_still_open", saved)
-        }
-        self.open = {
-            incident.key: incident
-            for incident in self.open.values()
-            if incident.id in kept or incident in self.changed
-        }
+        kept = {row["id"] for row in records.look_up(self.warehouse, Row, "watch_still_open", saved)}
+        for incident in list(self.open.values()):
+            if incident.id not in kept and incident not in self.changed:
+                del self.open[incident.key]
         self.index.clear()
         self.holders.clear()
         for incident in self.open.values():
@@ -111,21 +106,15 @@ class IncidentTracker:
                     unexplained = incident.all_findings
                     self._remove(incident, unexplained, "merged")
                     for other in unexplained:
-                        if not any(self._holder(run_id, other.id) for run_id in other.ref.ids):
+                        if not any(self._holder(name, other.id) for name in other.ref.ids):
                             self.report(other)
 
     def note_success(self, success: RunRef) -> None:
         for incident in self._indexed(success.job, success.replay_of or ""):
             incident.restore_for(success)
             if resolved := [finding for finding in incident.findings if finding.is_resolved_by(success)]:
-                self._remove(
-                    incident, [*resolved, *_resolved_below(incident, resolved, success)], "recovered"
-                )
-            passed = [
-                finding
-                for finding in incident.findings
-                if not finding.passed_over and finding.is_passed_over_by(success)
-            ]
+                self._remove(incident, resolved + _resolved_below(incident, resolved, success), "recovered")
+            passed = [finding for finding in incident.findings if finding.is_passed_over_by(success)]
             for finding in passed:
                 finding.passed_over = True
             if passed:
@@ -172,7 +161,7 @@ class IncidentTracker:
 
     def _of_run(self, run_id: str | None) -> Iterator[tuple[Incident, Finding]]:
         for incident in self._indexed(run_id):
-            incident.restore_run(run_id)
+            incident.restore([incident.backlog.of_run.get(run_id)])
         return self._near(run_id)
 
     def _holding(self, ids: Iterable[str]) -> set[Incident]:

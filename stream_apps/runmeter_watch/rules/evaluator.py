@@ -69,12 +69,11 @@ class RuleEvaluator:
         """Fill in the findings. A run gets the most telling one, and not also those that follow from it."""
         current = [result for result in evaluations if not result.historical and not result.rules.mute]
         stopped = (result.run.run_id for result in current if result.run.status == "stopped")
-        by_hand = {
-            row.run_id for row in records.look_up(self.warehouse, RunId, "watch_terminal_stops", stopped)
-        }
+        by_hand = records.look_up(self.warehouse, RunId, "watch_terminal_stops", stopped)
+        stopped_by_hand = {row.run_id for row in by_hand}
         whole = []  # the successes that have all their events
         for result in current:
-            self._check_ending(result, watermark, result.run.run_id in by_hand)
+            self._check_ending(result, watermark, result.run.run_id in stopped_by_hand)
             if result.run.status == "success" and result.run.complete:
                 whole.append(result)
             elif result.run.status == "success":

@@ -24,9 +24,7 @@ class Parameters(NamedTuple):
 def parameters_of(run: RunFacts, patterns: Sequence[str]) -> Parameters:
     """Of the declared parameters, only those whose names fit one of the `patterns` count."""
     values, added = _values(run.parameters), _ADDED.get(run.source, ())
-    names = (
-        name for name in values if name not in added and any(fits(name, pattern) for pattern in patterns)
-    )
+    names = (name for name in values if name not in added and fits(name, *patterns))
     declared = ", ".join(f"{name}={values[name]}" for name in sorted(names))
     return Parameters(declared, values.get(_NOMINAL_TIME) if _NOMINAL_TIME in added else None)
 
