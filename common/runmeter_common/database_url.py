@@ -1,12 +1,8 @@
-"""SQLAlchemy URLs, as the importer and subscriptions take them."""
+"""SQLAlchemy URLs, as the importer and subscriptions take them. Only those need SQLAlchemy installed."""
 
-from typing import Any, TypeVar
-
-URL = TypeVar("URL", bound=Any)  # sqlalchemy.URL, which the base install does not have
+from sqlalchemy import URL
 
 
 def with_default_driver(url: URL) -> URL:
     """Choose PyMySQL, which comes with runmeter, for a MySQL or MariaDB URL that names no driver."""
-    if url.drivername in ("mysql", "mariadb"):
-        url = url.set(drivername=f"{url.drivername}+pymysql")
-    return url
+    return url.set(drivername=f"{url.drivername}+pymysql") if url.drivername in ("mysql", "mariadb") else url
