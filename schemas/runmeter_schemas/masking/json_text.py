@@ -22,10 +22,12 @@ from runmeter_schemas.masking.names import (
 from runmeter_schemas.masking.spans import Span
 from runmeter_schemas.patterns import pattern_of
 
-_IN_STRING = r"""(?:[^"\\]++|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"""
+# Repeats are in groups of 1,000, as Python 3.10's `regex` runs out of memory on millions in a row.
+_IN_STRING = r"""(?:(?:[^"\\]++|\\["\\/bfnrt]|\\u[\da-fA-F]{4}){1,1000}+)*+"""
 _CUT_ESCAPE = r"(?:\\(?:u[\da-fA-F]{0,3})?)?"
 _TOKENS_ONLY = pattern_of(
-    rf'(?:"{_IN_STRING}(?:"|{_CUT_ESCAPE}\Z)|[\s\d{{}}\[\],:.+Ee-]++|true|false|null|NaN|Infinity)*+',
+    rf'(?:(?:"{_IN_STRING}(?:"|{_CUT_ESCAPE}\Z)|[\s\d{{}}\[\],:.+Ee-]++'
+    r"|true|false|null|NaN|Infinity){1,1000}+)*+",
     re.ASCII,
 )
 _TOKEN = pattern_of(
