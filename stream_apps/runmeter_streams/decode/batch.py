@@ -27,10 +27,6 @@ class Batch:
     dead_letters: list[tuple[int, DeadLetter]]  # each with the index of its input
     rewritten: set[int]  # inputs that were masked, or were not messages as they stood
 
-    @property
-    def refusals(self) -> list[tuple[int, DeadLetter]]:  # TRANSITION
-        return self.dead_letters
-
     def drop(self, unwanted: pl.Series) -> None:
         """Take out the events for which this is true."""
         if unwanted.any():
