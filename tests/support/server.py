@@ -112,7 +112,7 @@ class Server(Process):
         return self.settings.token_file(scope).read_text().split()[0]
 
     def cli(self, *arguments, check=True, input=None, **settings):
-        return self._run([*RUNMETER, *map(str, arguments)], check, input, settings)
+        return self._run([SERVER_PYTHON, "-m", "runmeter_cli", *map(str, arguments)], check, input, settings)
 
     def python(self, code, check=True, **settings):
         return self._run([sys.executable, "-c", textwrap.dedent(code)], check, None, settings)
