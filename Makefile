@@ -57,6 +57,10 @@ constraints: .venv/dev
 	$(BIN)/uv pip install --quiet --python .venv-3.10 -c constraints-3.10.txt -e '.[kafka,avro]' --group client-tests
 	@touch $@
 
+# One of Quix Streams' libraries has no build for Python 3.15.
+.venv-quix/bin/python: | .venv/dev
+	python=$$(.ci/find-python 3.14) && $(BIN)/uv venv --quiet --seed --python "$$python" .venv-quix
+
 .venv-%/ready: benchmarks/requirements-%.txt | .venv-%/bin/python
 	$(call install,.venv-$*) -r $<
 	@touch $@
