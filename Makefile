@@ -12,12 +12,20 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/server
 	@$(BIN)/runmeter up --demo
 
-test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+# These install runmeter afresh, run the fault trial, or drive a browser, a database or other languages.
+TOOL_TESTS = tests/cli/test_installed.py tests/faults/test_faults.py tests/web/test_browser.py \
+	tests/deploy/test_client_resolves.py tests/sources/test_database.py \
+	tests/client/test_exec_interpreters.py tests/client/test_exec_recipes.py
+IN_PARALLEL = -n 2 --dist loadfile
 
-# The client on the oldest Python that it supports, against servers on the usual one.
+test: .venv/dev
+	$(BIN)/pytest $(IN_PARALLEL) $(addprefix --ignore=,$(TOOL_TESTS)) $(ARGS)
+
+# Then the client on the oldest Python that it supports, against servers on the usual one.
 test-tools: .venv/dev .venv-3.10/ready
-	RUNMETER_TEST_SERVER_PYTHON=$(CURDIR)/$(BIN)/python .venv-3.10/bin/pytest -n 2 --dist loadfile $(or $(ARGS),tests/client tests/common tests/schemas/test_masking.py)
+	$(BIN)/pytest $(IN_PARALLEL) $(TOOL_TESTS)
+	RUNMETER_TEST_SERVER_PYTHON=$(CURDIR)/$(BIN)/python .venv-3.10/bin/pytest $(IN_PARALLEL) \
+		tests/client tests/common tests/schemas/test_masking.py
 
 CASES ?= 1000
 soak: .venv/dev
