@@ -149,7 +149,7 @@ def test_forks_add_to_a_run_but_neither_end_it_nor_repeat_its_counts(host):
 
 def test_capture_can_be_limited_to_named_jobs_or_switched_off(host):
     script = """
-        with runmeter.run(JOB + "a"), runmeter.run(JOB + "b") as skipped, runmeter.run(JOB + "c1"):
+        with runmeter.run(JOB + "a"), runmeter.run(JOB + "bb") as skipped, runmeter.run(JOB + "c1"):
             skipped.log.info("unseen")
     """
     host.python(script, DISABLED="1")
