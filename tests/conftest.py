@@ -34,12 +34,13 @@ REAL_CLICKHOUSE = os.environ.get("RUNMETER_TEST_CLICKHOUSE")
 SLOW_FIXTURES = {
     *("server", "own_server", "site", "launch", "route", "host"),
     *("kafka", "broker", "clickhouse", "clickhouse_front", "mariadb", "browser"),
+    *("sabotaged", "watching", "store"),
 }
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that starts other processes is slow, and `-m 'not slow'` leaves it out."""
+    """Mark the tests that start other processes, import files or run the watch."""
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
